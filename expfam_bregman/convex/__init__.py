@@ -1,0 +1,1 @@
+"""Convex analysis: Legendre functions and their divergences. Nothing here knows probability."""

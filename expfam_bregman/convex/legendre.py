@@ -1,0 +1,241 @@
+"""Legendre functions: strictly convex, so that gradient and conjugate gradient are inverses."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from expfam_bregman._types import Array
+from expfam_bregman.convex.interval import REALS, Interval
+from expfam_bregman.convex.roots import solve_increasing
+
+# A result this far below the terms that formed it has lost five digits and is recomputed.
+CANCELLATION = 1e-5
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
+
+
+class Legendre(ABC):
+    """A Legendre function φ of the last axis of an array.
+
+    Methods take float arrays inside the domain and do not validate. ``value`` and ``bregman``
+    return *terms*, which add up over the last axis: one for each coordinate where φ is separable.
+    """
+
+    @property
+    def name(self) -> str:
+        """The name of the divergence that φ generates."""
+        return "custom"
+
+    @property
+    def domain(self) -> Interval:
+        """Where each coordinate may lie. An end is closed when φ is finite there."""
+        return REALS
+
+    @property
+    def shift_invariant(self) -> bool:
+        """Whether the divergence depends on the difference of its arguments alone."""
+        return False
+
+    @property
+    @abstractmethod
+    def conjugate(self) -> "Legendre":
+        """φ*(θ) = sup over x of x·θ − φ(x)."""
+
+    @property
+    def extension(self) -> "Legendre":
+        """A generator of the same divergence whose domain is not confined to a hyperplane."""
+        return self
+
+    @abstractmethod
+    def value(self, x: Array) -> Array:
+        """The terms of φ(x)."""
+
+    @abstractmethod
+    def gradient(self, x: Array) -> Array:
+        """∇φ(x), which may be infinite on the boundary."""
+
+    def bregman(self, u: Array, v: Array) -> Array:
+        """The terms of φ(u) − φ(v) − ∇φ(v)·(u − v)."""
+        tangent = (self.gradient(v) * (u - v)).sum(axis=-1, keepdims=True)
+        gap = (self.value(u) - self.value(v)).sum(axis=-1, keepdims=True) - tangent
+        return np.maximum(gap, 0.0)
+
+    def formula(self, x: str) -> str:
+        """φ as text, in the variable ``x``."""
+        return f"φ({x})"
+
+    def bregman_formula(self, u: str, v: str) -> str:
+        """The divergence as text."""
+        return f"φ({u}) − φ({v}) − φ′({v})·({u} − {v})"
+
+
+class Separable(Legendre):
+    """A Legendre function of one variable, applied to every entry.
+
+    A subclass owes ``value``, ``gradient``, ``curvature`` and its ``domain``. It inherits a
+    numerical conjugate and a divergence that keeps its digits; closed forms may override both.
+    """
+
+    @abstractmethod
+    def curvature(self, x: Array) -> Array:
+        """φ″(x)."""
+
+    @property
+    def conjugate(self) -> "Separable":
+        return self._numerical_conjugate
+
+    @cached_property
+    def _numerical_conjugate(self) -> "Separable":
+        return NumericalConjugate(self)
+
+    def bregman(self, u: Array, v: Array) -> Array:
+        with np.errstate(all="ignore"):
+            at_u, at_v, tangent = self.value(u), self.value(v), self.gradient(v) * (u - v)
+            gap = np.where(u == v, 0.0, np.where(np.isinf(at_v), np.inf, at_u - at_v - tangent))
+            suspect = (gap < CANCELLATION * (np.abs(at_u) + np.abs(at_v))) & (u != v)
+            if suspect.any():
+                u, v = (np.broadcast_to(a, gap.shape)[suspect] for a in (u, v))
+                integral = self._taylor_remainder(u, v)
+                # Quadrature is poor across a singularity; trust it only within the rounding error.
+                rounding = 1e-13 * np.broadcast_to(np.abs(at_u) + np.abs(at_v), gap.shape)[suspect]
+                agrees = np.abs(integral - gap[suspect]) <= rounding + 1e-13 * np.abs(u - v)
+                gap[suspect] = np.where(agrees, integral, gap[suspect])
+        return np.maximum(gap, 0.0)
+
+    def bregman_in_units(self, u: Array, v: Array, unit: float | Array) -> Array:
+        """The divergence of u/unit from v/unit. Overrides subtract first, which keeps digits."""
+        return self.bregman(u / unit, v / unit)
+
+    def _taylor_remainder(self, u: Array, v: Array) -> Array:
+        """The divergence as the integral of (u − t)·φ″(t) from v to u, where nothing cancels."""
+        total = sum(
+            weight * (1 - node) * self.curvature(v + (u - v) * (1 + node) / 2)
+            for node, weight in zip(_NODES, _WEIGHTS, strict=True)
+        )
+        return total * (u - v) ** 2 / 4
+
+
+@dataclass(frozen=True)
+class NumericalConjugate(Separable):
+    """The conjugate of ``primal``, found by solving primal′(θ) = x for each entry."""
+
+    primal: Separable
+
+    @property
+    def conjugate(self) -> Separable:
+        return self.primal
+
+    @cached_property
+    def _ends(self) -> tuple[tuple[float, float], tuple[float, float]]:
+        domain = self.primal.domain
+        return _limit(self.primal, domain.low), _limit(self.primal, domain.high)
+
+    @property
+    def domain(self) -> Interval:
+        (low, at_low), (high, at_high) = self._ends
+        return Interval(low, high, bool(at_low < np.inf), bool(at_high < np.inf))
+
+    def gradient(self, x: Array) -> Array:
+        primal, (low, _), (high, _) = self.primal, *self._ends
+        start = primal.domain.inner_point
+        inside = (x > low) & (x < high)
+        target = np.where(inside, x, primal.gradient(np.array(start)))
+        root = solve_increasing(
+            lambda theta: (primal.gradient(theta) - target, primal.curvature(theta)),
+            np.full(np.shape(x), start),
+            primal.domain.low,
+            primal.domain.high,
+        )
+        ends = [primal.domain.low, primal.domain.high]
+        return np.select([inside, x <= low, x >= high], [root, *ends], np.nan)
+
+    def value(self, x: Array) -> Array:
+        (low, at_low), (high, at_high) = self._ends
+        theta = self.gradient(x)
+        with np.errstate(all="ignore"):
+            inside = x * theta - self.primal.value(theta)
+        return np.select([x == low, x == high], [at_low, at_high], inside)
+
+    def curvature(self, x: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return 1 / self.primal.curvature(self.gradient(x))
+
+    def formula(self, x: str) -> str:
+        return f"sup over θ of {x}·θ − ({self.primal.formula('θ')})"
+
+
+def _limit(primal: Separable, end: float) -> tuple[float, float]:
+    """The limit of the gradient at one end of the domain, and the conjugate's value there."""
+    start = primal.domain.inner_point
+    direction = np.sign(end - start)
+    with np.errstate(all="ignore"):
+        if np.isfinite(end):
+            path = end + (start - end) * 2.0 ** -np.arange(1.0, 200.0)
+            path = path[path != end]
+        else:
+            path = start + direction * 2.0 ** np.arange(0.0, 200.0, 0.5)
+        slopes = primal.gradient(path)
+        usable = np.cumprod(np.isfinite(slopes) & np.isfinite(primal.value(path))).astype(bool)
+        path, slopes = path[usable], slopes[usable]
+        if len(path) < 2 or abs(slopes[-1] - slopes[-2]) > 1e-7 * abs(slopes[-1] - slopes[0]):
+            return float(direction * np.inf), np.inf
+        span = abs(slopes[-1] - slopes[0])
+        slope = 0.0 if abs(slopes[-1]) < 1e-12 * span else float(f"{slopes[-1]:.12g}")
+        # Read the value where the gradient first settles: further out, the difference is noise.
+        settled = min(int(np.argmax(np.abs(slopes - slopes[-1]) <= 1e-15 * span)), len(path) - 2)
+        if slope == 0:
+            settled = len(path) - 2
+        near, nearer = slope * path[settled:][:2] - primal.value(path[settled:][:2])
+    return slope, float(nearer) if abs(nearer - near) < 1e-7 * (1 + abs(near)) else np.inf
+
+
+@dataclass(frozen=True)
+class Scaled(Separable):
+    """outer·base(x / inner) + offset, with positive factors. Conjugation keeps this form."""
+
+    base: Separable
+    outer: float = 1.0
+    inner: float = 1.0
+    offset: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return self.base.name
+
+    @property
+    def domain(self) -> Interval:
+        return self.base.domain.scaled(self.inner)
+
+    @property
+    def shift_invariant(self) -> bool:
+        return self.base.shift_invariant
+
+    @property
+    def conjugate(self) -> Separable:
+        return Scaled(self.base.conjugate, self.outer, self.outer / self.inner, -self.offset)
+
+    def value(self, x: Array) -> Array:
+        return self.outer * self.base.value(x / self.inner) + self.offset
+
+    def gradient(self, x: Array) -> Array:
+        return self.outer / self.inner * self.base.gradient(x / self.inner)
+
+    def curvature(self, x: Array) -> Array:
+        return self.outer / self.inner**2 * self.base.curvature(x / self.inner)
+
+    def bregman(self, u: Array, v: Array) -> Array:
+        return self.outer * self.base.bregman_in_units(u, v, self.inner)
+
+    def formula(self, x: str) -> str:
+        offset = f" {'+' if self.offset > 0 else '−'} {abs(self.offset):g}" if self.offset else ""
+        return self._times(self.base.formula(self._over(x))) + offset
+
+    def bregman_formula(self, u: str, v: str) -> str:
+        return self._times(self.base.bregman_formula(self._over(u), self._over(v)))
+
+    def _over(self, x: str) -> str:
+        return x if self.inner == 1 else f"({x}/{self.inner:g})"
+
+    def _times(self, text: str) -> str:
+        return text if self.outer == 1 else f"{self.outer:g}·[{text}]"

@@ -1,0 +1,1 @@
+"""Row blocks, the fused passes over them and the iteration driver. It knows no family."""

@@ -1,0 +1,52 @@
+"""Checks of the arguments that many estimators share."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from expfam_bregman._types import Array, Seed
+from expfam_bregman.convex.cells import require_within
+from expfam_bregman.convex.interval import NON_NEGATIVE, Interval
+
+
+def check_count(value: Any, name: str, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}.")
+    return int(value)
+
+
+def check_number(value: Any, name: str, domain: Interval = NON_NEGATIVE) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not domain.contains(float(value)):
+        raise ValueError(f"{name} must be a number in {domain}, got {value!r}.")
+    return float(value)
+
+
+def check_choice(value: Any, name: str, choices: Any) -> None:
+    if not isinstance(value, str | int) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+
+
+def check_weights(
+    weights: ArrayLike | None, n_rows: int, name: str = "sample_weight"
+) -> Array | None:
+    """One finite, non-negative float for each row, not all zero. None stays None."""
+    if weights is None:
+        return None
+    weights = np.asarray(weights, dtype=float)
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"{name} must have shape ({n_rows},), got {weights.shape}.")
+    require_within(weights, NON_NEGATIVE, name)
+    if not weights.any():
+        raise ValueError(f"{name} is zero for every row; at least one weight must be positive.")
+    return np.ascontiguousarray(weights)
+
+
+def as_generator(random_state: Seed) -> np.random.Generator:
+    """A generator that can ``spawn``, from anything scikit-learn or NumPy takes as a seed."""
+    if isinstance(random_state, np.random.RandomState):
+        return np.random.default_rng(random_state.randint(2**31, size=4))
+    return np.random.default_rng(random_state)

@@ -1,0 +1,46 @@
+"""A status line for long fits."""
+
+import sys
+import time
+from typing import Any, Self
+
+_PATIENCE = 1.0  # Seconds before a fit counts as long.
+_REFRESH = 0.2
+
+
+class Progress:
+    """Reports on standard error.
+
+    With ``verbose=None``, a fit that lasts over a second shows one line on a terminal and clears it
+    afterwards. ``True`` prints lines that stay, wherever standard error goes. ``False`` is silent.
+    """
+
+    def __init__(self, title: str = "", verbose: bool | int | None = False) -> None:
+        self.title, self.stage, self._verbose = title, "", verbose
+        self._active = sys.stderr.isatty() if verbose is None else bool(verbose)
+        self._due = time.monotonic() + (0.0 if verbose else _PATIENCE)
+        self._status: Any = None
+
+    def update(self, iteration: int, objective: float) -> None:
+        if not self._active or time.monotonic() < self._due:
+            return
+        self._due = time.monotonic() + _REFRESH
+        parts = [self.title, self.stage, f"iteration {iteration}", f"objective {objective:.10g}"]
+        line = ", ".join(filter(None, parts))
+        if self._verbose:
+            print(line, file=sys.stderr)
+            return
+        from rich.console import Console
+        from rich.text import Text
+
+        if self._status is None:
+            self._status = Console(stderr=True).status("")
+            self._status.start()
+        self._status.update(Text(line))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._status is not None:
+            self._status.stop()
