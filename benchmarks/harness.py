@@ -1,0 +1,23 @@
+"""Timing and printing for the benchmarks."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+
+def best_time(job: Callable[[], Any], repeats: int = 3, budget: float = 2.0) -> tuple[float, Any]:
+    """The shortest of a few runs in seconds, and the result. Slow jobs are repeated less."""
+    times: list[float] = []
+    while len(times) < repeats and sum(times) < budget:
+        start = time.perf_counter()
+        result = job()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Print Markdown row by row, so that a long benchmark shows its results as they come."""
+    print("| " + " | ".join(header) + " |\n|" + " --- |" * len(header), flush=True)
+    for row in rows:
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+    print()
