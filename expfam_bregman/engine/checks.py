@@ -50,3 +50,16 @@ def as_generator(random_state: Seed) -> np.random.Generator:
     if isinstance(random_state, np.random.RandomState):
         return np.random.default_rng(random_state.randint(2**31, size=4))
     return np.random.default_rng(random_state)
+
+
+def is_lazy(X: Any) -> bool:
+    """Whether ``X`` is a Dask collection. Asking does not import Dask."""
+    return hasattr(X, "__dask_graph__") and X.__dask_graph__() is not None
+
+
+def refuse_lazy(X: Any, user: str) -> None:
+    """scikit-learn's validation would load a Dask collection whole, without a word."""
+    if is_lazy(X):
+        raise ValueError(
+            f"{user} cannot work on Dask input. If the data fit in memory, pass X.compute()."
+        )
