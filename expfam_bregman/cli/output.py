@@ -1,0 +1,110 @@
+"""Printing and writing. Results go to standard output, and everything else to standard error."""
+
+import json
+import math
+import re
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from expfam_bregman.files import atomic_write
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+# A spreadsheet would run such a cell as a formula.
+_FORMULA = re.compile(r"[=+\-@\t\r](?![\d.]*$)")
+_SHEET_ROWS = 1_048_575
+
+
+def say(text: object = "") -> None:
+    """Print text as it is, with no markup, and with terminal control codes spelled out."""
+    print(_printable(str(text)))
+
+
+def heading(text: str) -> None:
+    typer.secho(_printable(text), bold=True)
+
+
+def tell(kind: str, message: str) -> None:
+    """One line on standard error. ``kind`` is "note", "warning" or "error"."""
+    print(f"{kind}: {_printable(' '.join(message.splitlines()))}", file=sys.stderr)
+
+
+def print_facts(facts: Mapping[str, object]) -> None:
+    """Print names and values as two aligned columns."""
+    width = max(map(len, facts))
+    for name, value in facts.items():
+        say(f"{name:<{width}}  {_number(value) if isinstance(value, float) else value}")
+
+
+def print_table(frame: "pd.DataFrame") -> None:
+    """Print every row and column of a frame, without its index."""
+    say(frame.to_string(index=False, float_format=_number, na_rep=""))
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    """Print one object. A frame becomes a list of rows, and NaN and infinity become null."""
+    print(json.dumps(_plain(result), allow_nan=False))
+
+
+def write_table(frame: "pd.DataFrame", path: Path | None) -> None:
+    """Write a frame in the format that the suffix names, or as CSV on standard output."""
+    suffix = path.suffix.lower() if path else ".csv"
+    if suffix != ".parquet":
+        frame = frame.rename(columns=_inert).apply(
+            lambda column: column if column.dtype.kind in "biuf" else column.map(_inert)
+        )
+    if path is None:
+        frame.to_csv(sys.stdout, index=False, lineterminator="\n")
+        return
+    if suffix == ".xlsx" and len(frame) > _SHEET_ROWS:
+        raise ValueError(
+            f"A sheet holds {_SHEET_ROWS:,} rows, not {len(frame):,}. Write a CSV file."
+        )
+    with atomic_write(path) as stream:
+        if suffix == ".parquet":
+            frame.to_parquet(stream, index=False)
+        elif suffix == ".xlsx":
+            frame.to_excel(stream, index=False, engine="openpyxl")
+        else:
+            frame.to_csv(stream, index=False, sep="\t" if suffix == ".tsv" else ",")
+
+
+def save_figure(drawing: Any, path: Path) -> None:
+    """Write the figure of an Axes, or a Figure, in the format that the suffix names."""
+    from matplotlib import pyplot
+
+    with atomic_write(path) as stream:
+        drawing.figure.savefig(stream, format=path.suffix[1:].lower(), dpi=150, bbox_inches="tight")
+    pyplot.close(drawing.figure)
+
+
+def _printable(text: str) -> str:
+    return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def _number(value: float) -> str:
+    return f"{value:.2f}" if 1e3 <= abs(value) < 1e12 else f"{value:.5g}"
+
+
+def _inert(cell: Any) -> Any:
+    if not isinstance(cell, str):
+        return cell
+    return _printable(f"'{cell}" if _FORMULA.match(cell) else cell)
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "columns"):
+        value = value.to_dict("records")
+    elif hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,81 @@
+"""The options that say which table to read, and how."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from expfam_bregman.cli.table import Table
+
+
+def _option(*names: str, **settings: Any) -> Any:
+    return typer.Option(*names, rich_help_panel="Reading the table", **settings)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A command with a parameter of this type takes a file and all of these options."""
+
+    file: Annotated[
+        Path, typer.Argument(help="A CSV, TSV, Parquet or xlsx file, or - for standard input.")
+    ]
+    columns: Annotated[
+        list[str] | None,
+        _option("--columns", "-c", metavar="A,B", help="Model only these columns."),
+    ] = None
+    drop: Annotated[
+        list[str] | None, _option("--drop", metavar="A,B", help="Leave out these columns.")
+    ] = None
+    categorical: Annotated[
+        list[str] | None,
+        _option("--categorical", metavar="A,B", help="Take these columns as labels, as written."),
+    ] = None
+    na: Annotated[
+        list[str] | None,
+        _option("--na", metavar="TEXT", help="Also count this cell as missing. Can be repeated."),
+    ] = None
+    decimal: Annotated[str, _option("--decimal", metavar="MARK", help="The decimal mark.")] = "."
+    thousands: Annotated[
+        str, _option("--thousands", metavar="MARK", help="The mark between thousands, or 'space'.")
+    ] = ""
+    separator: Annotated[
+        str | None,
+        _option(
+            "--separator", metavar="MARK", help="The mark between fields, or 'tab' or 'space'."
+        ),
+    ] = None
+    header: Annotated[
+        bool | None,
+        _option("--header/--no-header", help="Whether the first row names the columns."),
+    ] = None
+    totals: Annotated[
+        bool | None, _option("--totals/--no-totals", help="Whether the last row holds totals.")
+    ] = None
+    drop_lines: Annotated[
+        str,
+        _option("--drop-lines", metavar="1-2,9", help="Leave out these lines, such as a title."),
+    ] = ""
+    sheet: Annotated[
+        str | None, _option("--sheet", metavar="NAME", help="The sheet of a workbook.")
+    ] = None
+    encoding: Annotated[
+        str, _option("--encoding", metavar="NAME", help="The encoding of a text file.")
+    ] = "utf-8"
+
+    def read(
+        self,
+        *extras: str | None,
+        numeric: bool = False,
+        expected: Sequence[str] | None = None,
+    ) -> "Table":
+        """Read the table, and say on standard error what was left out.
+
+        ``extras`` name numeric columns that are not modelled, such as weights; None is passed over.
+        With ``numeric``, columns of labels are left out. ``expected`` are a fitted model's columns.
+        """
+        from expfam_bregman.cli.table import read_table
+
+        return read_table(self, [name for name in extras if name is not None], numeric, expected)
