@@ -1,0 +1,125 @@
+"""Which columns of a table a model reads, and how their cells become numbers."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from expfam_bregman._types import Array
+
+MAX_LEVELS = 10_000
+UNSEEN = -1.0  # The code of a category that the fitted table did not hold.
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The modelled columns: their ``positions`` among the table's ``labels``, and their levels.
+
+    The labels of an array are its column numbers. ``levels`` is None for a numeric column.
+    ``roles`` pairs an argument such as "exposure" with the column that was named for it.
+    """
+
+    labels: tuple[Any, ...]
+    positions: tuple[int, ...]
+    levels: tuple[tuple[Any, ...] | None, ...]
+    roles: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def names(self) -> tuple[Any, ...]:
+        return tuple(self.labels[position] for position in self.positions)
+
+    @property
+    def named(self) -> bool:
+        return any(isinstance(label, str) for label in self.labels)
+
+    @property
+    def coded(self) -> bool:
+        return any(levels is not None for levels in self.levels)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def subset(self, indices: tuple[int, ...]) -> "Columns":
+        positions = tuple(self.positions[i] for i in indices)
+        return Columns(self.labels, positions, tuple(self.levels[i] for i in indices))
+
+    def find(self, labels: tuple[Any, ...], user: str) -> tuple[int, ...]:
+        """Where these columns are in another table: by name if both have names, else by place."""
+        if self.named and any(isinstance(label, str) for label in labels):
+            places = {label: i for i, label in enumerate(labels)}
+            if absent := [name for name in self.names if name not in places]:
+                raise ValueError(f"X lacks the columns {absent}, on which {user} was fitted.")
+            return tuple(places[name] for name in self.names)
+        if len(labels) != len(self.labels):
+            raise ValueError(
+                f"X has {len(labels)} features, but {user} is expecting {len(self.labels)} "
+                "features as input."
+            )
+        return self.positions
+
+    def decode(self, X: Array) -> Array | pd.DataFrame:
+        """Numbers back as the user's cells: a frame if there are names or categories."""
+        if not (self.named or self.coded):
+            return X
+        cells = {
+            name: x if levels is None else pd.Categorical.from_codes(_as_codes(x), levels)
+            for name, levels, x in zip(self.names, self.levels, X.T, strict=True)
+        }
+        return pd.DataFrame(cells)
+
+
+def _as_codes(x: Array) -> Array:
+    return np.where(np.isnan(x), -1, x).astype(int)
+
+
+def levels_of(column: pd.Series) -> tuple[Any, ...]:
+    """The values that occur: in a categorical column's own order, otherwise sorted."""
+    seen = column.dropna().unique()
+    if len(seen) > MAX_LEVELS:
+        raise ValueError(
+            f"Column {column.name!r} has {len(seen):,} categories, above the limit of "
+            f"{MAX_LEVELS:,}. If it is an identifier or a measurement, it is not categorical."
+        )
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return tuple(seen.sort_values().tolist())
+    return tuple(sorted(seen.tolist(), key=lambda level: (isinstance(level, str), level)))
+
+
+def encode(column: pd.Series, levels: tuple[Any, ...] | None, first_row: int = 0) -> Array:
+    """A column as numbers, or as the codes of its ``levels``, with NaN in its gaps."""
+    if levels is None:
+        return _numbers(column, first_row)
+    found, values = pd.factorize(column)
+    places = {level: code for code, level in enumerate(levels)}
+    known = [places.get(value, UNSEEN) for value in values.tolist()]
+    codes = np.array([*known, np.nan], dtype=np.float32)[found]
+    if UNSEEN in known:
+        row = int(np.argmax(codes == UNSEEN))
+        warnings.warn(
+            f"Row {first_row + row}, column {column.name!r} is {values.tolist()[found[row]]!r}, "
+            "a category that the fit never saw. It is equally unlikely in every component.",
+            stacklevel=2,
+        )
+    return codes
+
+
+def _numbers(column: pd.Series, first_row: int) -> Array:
+    kind = column.dtype.kind
+    if kind in "biuf" and isinstance(column.dtype, np.dtype):
+        return column.to_numpy()
+    if kind in "mMc":
+        what = "complex numbers" if kind == "c" else "dates or time spans"
+        raise ValueError(f"Column {column.name!r} holds {what}. Convert it to numbers or drop it.")
+    if not types.is_numeric_dtype(column.dtype):
+        cells = column.astype(object)
+        column = pd.to_numeric(cells, errors="coerce")
+        if (text := (column.isna() & cells.notna()).to_numpy()).any():
+            row = int(np.argmax(text))
+            raise ValueError(
+                f"Expected numbers, but row {first_row + row}, column {column.name!r} is "
+                f"{cells.iloc[row]!r}. Mend the cell, or model the column as categorical."
+            )
+    return column.to_numpy(dtype=float, na_value=np.nan)
