@@ -3,5 +3,14 @@ from .convex.interval import Interval as Interval
 from .convex.legendre import Legendre as Legendre
 from .convex.legendre import Separable as Separable
 from .families.registry import divergence as divergence
+from .metric.itml import ITML as ITML
+from .metric.kernel import LowRankKernel as LowRankKernel
+from .metric.lift import matrix_divergence as matrix_divergence
 
 __version__: str
+from .latent.classes import ClassFeatures as ClassFeatures
+from .latent.complete import minimum_bregman as minimum_bregman
+from .latent.model import AdditiveModel as AdditiveModel
+from .latent.solver import amis as amis
+from .storage.document import load as load
+from .storage.document import save as save

@@ -32,6 +32,7 @@ _ID_NAME = r"(.* )?(id|uuid|identifier)|id .*|row ?names?|unnamed \d+|index leve
 # These may as well name a measurement, so they count only if no value repeats.
 _SERIAL_NAME = r"(.* )?(index|no|nr|key|code|row|obs|case|record|subject|patient|respondent)|.*id"
 _DATE_NAME = r"(.* )?(date|datetime|datum|timestamp)|date .*"
+_FAILED_NUMBER = rf"[^#]*[0-9０-９][-)]?|{SPREADSHEET_ERROR}|-?inf(inity)?"
 _ORDINAL = r"\d+(st|nd|rd|th)"
 
 
@@ -231,12 +232,12 @@ class Column:
         options = [f"--na {shlex.quote(cell)}" for cell in unread[:3].to_pylist()]
         gaps = f"{' '.join(options)} to count it as missing"
         above = rows[-1] < min(np.argmax(np.isfinite(self._values)), SAMPLE)
-        if above and self.sheet.has_header and not are_like(r".*\d|#.*", unread).any():
+        if above and self.sheet.has_header and not are_like(_FAILED_NUMBER, unread).any():
             return (
                 f"If that is the header, pass --drop-lines {line_range(1, lines[rows[-1]] - 1)}; "
                 f"if it gives units, --drop-lines {line_range(lines[0], lines[rows[-1]])}; "
                 f"or {gaps}."
             )
         if len(rows) == 1:
-            return f"Pass {gaps}, or --drop-lines {lines[rows[0]]} to leave the row out."
-        return f"There are {len(rows)} such cells. Pass {gaps}, or {self._as_labels()}"
+            return f"Mend it, pass {gaps}, or --drop-lines {lines[rows[0]]} to leave the row out."
+        return f"There are {len(rows)} such cells. Mend them, pass {gaps}, or {self._as_labels()}"

@@ -168,13 +168,19 @@ def read_workbook(source: Source, notation: Notation) -> Grid:
             return repr(value).replace(".", notation.decimal)
         return "" if value is None else unicodedata.normalize("NFC", str(value))
 
+    def has_numbers(sheet: Any) -> bool:
+        rows = islice(sheet.values, SAMPLE)
+        return sum(any(isinstance(value, int | float) for value in row) for row in rows) > 1
+
     # openpyxl warns about styles and extensions, which are of no concern here.
     with source.file.open("rb") as stream, warnings.catch_warnings(action="ignore"):
         try:
             book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
             sheets = {sheet.title: sheet for sheet in book.worksheets}
             visible = [name for name, sheet in sheets.items() if sheet.sheet_state == "visible"]
-            name = source.sheet or (visible or list(sheets))[0]
+            # A cover sheet often comes before the data.
+            with_numbers = (name for name in visible if has_numbers(sheets[name]))
+            name = source.sheet or next(with_numbers, (visible or list(sheets))[0])
             if name not in sheets:
                 raise ValueError(
                     f"There is no sheet {name!r}, only {', '.join(map(repr, sheets))}."

@@ -1,6 +1,7 @@
 """Where the table lies in a file: its header, its width and its last row."""
 
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, replace
 
@@ -23,6 +24,7 @@ from expfam_bregman.cli.output import tell
 from expfam_bregman.cli.source import Source
 
 _SUMMARY = r"((grand|sub) ?)?(totals?|sum|summe|gesamt|totale|totaal|mean|average|overall):?"
+_VALUE = rf"[<>≤≥~($€£]? ?{ANY_NUMBER} ?[-)%€]?|{DATE}|{SPREADSHEET_ERROR}|-?inf|true|false"
 _NOT_READ = (".xls", ".ods", ".numbers", ".sav", ".dta", ".rds", ".feather", ".npy", ".zip")
 
 
@@ -135,7 +137,7 @@ def _common_width(grid: Grid, extents: Array) -> int:
 
 def _is_header(first: list[str], below: list[pa.Array], missing: tuple[str, ...]) -> bool:
     def is_value(cell: str) -> bool:
-        return is_like(f"{ANY_NUMBER}|{DATE}|{SPREADSHEET_ERROR}|-?inf|true|false", cell)
+        return is_like(_VALUE, unicodedata.normalize("NFKC", cell))
 
     def recurs(j: int) -> bool:
         return first[j] in below[j].to_pylist()
@@ -199,9 +201,7 @@ def refuse_totals(sheet: Sheet, columns: list[Array]) -> None:
         if len(above) >= 3 and not np.isnan(values[-1]):
             # A total of rounded figures may have been taken before the rounding.
             rounding = 1e-3 if (above % 1).any() else 0.0
-            sums.append(
-                abs(above.sum() - values[-1]) <= rounding * abs(values[-1]) > -abs(values[-1])
-            )
+            sums.append(values[-1] != 0 and abs(above.sum() / values[-1] - 1) <= rounding)
     if sums and 2 * sum(sums) >= len(sums):
         raise ValueError(
             f"The last row, {sheet.place(-1)}, is the sum of the rows above it. Pass --totals to "

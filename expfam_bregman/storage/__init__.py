@@ -1,0 +1,1 @@
+"""Saving and loading fitted models as versioned JSON. Loading a file runs no code from it."""
