@@ -21,7 +21,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from expfam_bregman._types import Array
-from expfam_bregman.cli.notation import ANY_NUMBER, Notation, is_like, mark
+from expfam_bregman.cli.notation import ANY_NUMBER, Notation, are_like, is_like, mark
 from expfam_bregman.cli.output import tell
 from expfam_bregman.cli.source import Source
 
@@ -99,6 +99,7 @@ def read_delimited(source: Source, notation: Notation) -> Grid:
     except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
         raise ValueError(f"{source.file} cannot be decompressed: {error}.") from None
     data = unicodedata.normalize("NFC", text.removeprefix("\ufeff")).encode()
+    data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     del text
 
     def lines() -> Iterator[str]:
@@ -112,7 +113,26 @@ def read_delimited(source: Source, notation: Notation) -> Grid:
     separator = (
         _separator(sample, notation) if separator is None else mark(separator, "--separator")
     )
-    return Grid.of(islice(_records(lines(), separator), int(declared), None))
+    grid = _split(data, separator) or Grid.of(_records(lines(), separator))
+    return grid[int(declared) :]
+
+
+def _split(data: bytes, separator: str) -> Grid | None:
+    """What ``_records`` gives, several times faster, or None if plain splitting would be wrong."""
+    if separator == " ":
+        return None
+    rows = pc.split_pattern(
+        pc.split_pattern(pa.array([data], pa.large_string()), "\n").values, separator
+    )
+    cells, offsets = pc.utf8_trim_whitespace(rows.values), rows.offsets.to_numpy().astype(np.int64)
+    del rows
+    if (quoted := pc.starts_with(cells, '"')).true_count:
+        enclosed = cells.filter(quoted)
+        if not are_like('"[^"]*"', enclosed).all():
+            return None
+        inside = pc.utf8_trim_whitespace(pc.utf8_trim(enclosed, '"'))
+        cells = pc.replace_with_mask(cells, quoted, inside)
+    return Grid(cells, offsets[:-1], np.diff(offsets), np.arange(1, len(offsets)))
 
 
 def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:

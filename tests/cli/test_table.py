@@ -8,6 +8,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
+from expfam_bregman.cli import formats
 from expfam_bregman.cli.source import Source
 
 CLEAN = "visits,income,sex\n3,1234.5,male\n0,-7.25,female\n12,987.0,female\n,15.5,male\n1,2,male\n"
@@ -53,6 +54,8 @@ def assert_clean(table):
         "\n\n" + CLEAN.strip(),
         "".join(f",{line}\n" for line in CLEAN.split()),
         CLEAN.replace(",male", ', "male"'),
+        CLEAN.replace("visits", '"visits"').replace("987.0", '" 987"'),
+        CLEAN.replace(",female", ',"female\n"'),
         CLEAN.replace("\n,", "\nNA,").replace("-", "−"),
         CLEAN + "16,2231.75,Total\n",
     ],
@@ -292,3 +295,16 @@ def test_an_estimators_error_names_the_line_of_the_file(read):
     table = read('y,note\n\n1,"two\nlines"\n-2,a\n')
     with pytest.raises(ValueError, match="line 5, column 'y'"), table.locating():
         raise ValueError("Needs counts: row 1, column 'y' is -2.")
+
+
+def test_plain_splitting_agrees_with_the_csv_module():
+    rng, compared = np.random.default_rng(0), 0
+    pieces = ["a", "1", ",", ",", "\n", " ", '"', ',"b",', ',"",']
+    for _ in range(400):
+        text = "".join(rng.choice(pieces, 8)) + "z"
+        if fast := formats._split(text.encode(), ","):
+            plain = formats.Grid.of(formats._records(io.StringIO(text), ","))
+            rows = [[grid.row(i) or [""] for i in range(len(grid))] for grid in (fast, plain)]
+            assert rows[0] == rows[1]
+            compared += 1
+    assert compared > 200
