@@ -98,6 +98,9 @@ class Divergence:
 
     def _argument(self, x: Any) -> Matrix:
         x = sparse.csr_array(x, dtype=float) if sparse.issparse(x) else np.asarray(x, dtype=float)
+        if sparse.issparse(x) and not x.has_canonical_format:
+            x = x.copy()
+            x.sum_duplicates()
         require_within(x, self.domain.closure, f"The {self.name!r} divergence")
         return x
 

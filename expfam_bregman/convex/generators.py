@@ -38,6 +38,9 @@ class Square(Separable):
     def bregman(self, u: Array, v: Array) -> Array:
         return self.value(u - v)
 
+    def bregman_in_units(self, u: Array, v: Array, unit: float | Array) -> Array:
+        return self.value((u - v) / unit)
+
     def formula(self, x: str) -> str:
         if self.scale == 1:
             return f"{x}²"
@@ -71,6 +74,9 @@ class Entropy(Separable):
 
     def bregman(self, u: Array, v: Array) -> Array:
         return entropy_gap(u, v, u - v)
+
+    def bregman_in_units(self, u: Array, v: Array, unit: float | Array) -> Array:
+        return self.bregman(u, v) / unit
 
     def formula(self, x: str) -> str:
         return f"{x}·log {x} − {x}"
@@ -124,6 +130,9 @@ class Burg(Separable):
 
     def bregman(self, u: Array, v: Array) -> Array:
         return ratio_gap(u, v, u - v)
+
+    def bregman_in_units(self, u: Array, v: Array, unit: float | Array) -> Array:
+        return self.bregman(u, v)
 
     def formula(self, x: str) -> str:
         return f"−log {x}"
@@ -303,6 +312,20 @@ class Power(Separable):
     @_boundary
     def curvature(self, x: Array) -> Array:
         return np.power(x, self.beta - 2)
+
+    def bregman(self, u: Array, v: Array) -> Array:
+        gap, beta = super().bregman(u, v), self.beta
+        if abs(beta * (beta - 1)) > 0.01:
+            return gap
+        # Near β = 0 and 1, φ is mostly a huge affine part. These forms leave it out.
+        with np.errstate(all="ignore"):
+            ratio = u / v
+            log = np.log(ratio)
+            if beta < 0.5:
+                shape = (np.expm1(beta * log) / beta - (ratio - 1)) / (beta - 1)
+            else:
+                shape = (ratio * np.expm1((beta - 1) * log) / (beta - 1) - (ratio - 1)) / beta
+            return np.where(np.isfinite(shape) & (np.abs(log) > 0.01), v**beta * shape, gap)
 
     def formula(self, x: str) -> str:
         return f"{x}^{self.beta:g}/({self.beta * (self.beta - 1):g})"

@@ -91,14 +91,17 @@ class Separable(Legendre):
 
     def bregman(self, u: Array, v: Array) -> Array:
         with np.errstate(all="ignore"):
-            at_u, at_v, tangent = self.value(u), self.value(v), self.gradient(v) * (u - v)
-            gap = np.where(u == v, 0.0, np.where(np.isinf(at_v), np.inf, at_u - at_v - tangent))
-            suspect = (gap < CANCELLATION * (np.abs(at_u) + np.abs(at_v))) & (u != v)
+            at_u, at_v, slope = self.value(u), self.value(v), self.gradient(v)
+            gap = at_u - at_v - slope * (u - v)
+            gap = np.where(u == v, 0.0, np.where(np.isinf(at_v), np.inf, gap))
+            # A numerical conjugate gets its value as a difference of terms the size of v·slope.
+            size = np.abs(at_u) + (np.abs(at_v) + np.abs(v * slope))
+            suspect = (gap < CANCELLATION * size) & (u != v)
             if suspect.any():
                 u, v = (np.broadcast_to(a, gap.shape)[suspect] for a in (u, v))
                 integral = self._taylor_remainder(u, v)
                 # Quadrature is poor across a singularity; trust it only within the rounding error.
-                rounding = 1e-13 * np.broadcast_to(np.abs(at_u) + np.abs(at_v), gap.shape)[suspect]
+                rounding = 1e-13 * size[suspect]
                 agrees = np.abs(integral - gap[suspect]) <= rounding + 1e-13 * np.abs(u - v)
                 gap[suspect] = np.where(agrees, integral, gap[suspect])
         return np.maximum(gap, 0.0)

@@ -24,7 +24,7 @@ def check_number(value: Any, name: str, domain: Interval = NON_NEGATIVE) -> floa
 
 
 def check_choice(value: Any, name: str, choices: Any) -> None:
-    if not isinstance(value, str | int) or value not in choices:
+    if not isinstance(value, str | Integral) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
 
 

@@ -58,12 +58,17 @@ def iterate(
     return Run(state, np.array(history), converged)
 
 
+def _by_objective(run: Run[Any]) -> tuple[bool, float]:
+    """NaN compares as false with everything, so a failed first start would otherwise win."""
+    return bool(np.isnan(run.state.objective)), run.state.objective
+
+
 def restart(
     solve: Callable[[Start], Run[State]],
     starts: Iterable[Start],
     *,
     n_jobs: int | None = None,
-    rank: Callable[[Run[State]], Any] = lambda run: run.state.objective,
+    rank: Callable[[Run[State]], Any] = _by_objective,
 ) -> tuple[Run[State], Array]:
     """Solve from every start, on threads. Return the run of lowest rank and all objectives.
 

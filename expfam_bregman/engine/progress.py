@@ -17,7 +17,8 @@ class Progress:
 
     def __init__(self, title: str = "", verbose: bool | int | None = False) -> None:
         self.title, self.stage, self._verbose = title, "", verbose
-        self._active = sys.stderr.isatty() if verbose is None else bool(verbose)
+        on_terminal = sys.stderr is not None and sys.stderr.isatty()
+        self._active = on_terminal if verbose is None else bool(verbose)
         self._due = time.monotonic() + (0.0 if verbose else _PATIENCE)
         self._status: Any = None
 
