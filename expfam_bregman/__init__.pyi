@@ -2,10 +2,14 @@ from .convex.divergence import Divergence as Divergence
 from .convex.interval import Interval as Interval
 from .convex.legendre import Legendre as Legendre
 from .convex.legendre import Separable as Separable
+from .factor.cocluster.estimator import BregmanCoclustering as BregmanCoclustering
+from .factor.nmf.estimator import BregmanNMF as BregmanNMF
 from .families.registry import divergence as divergence
 from .metric.itml import ITML as ITML
 from .metric.kernel import LowRankKernel as LowRankKernel
 from .metric.lift import matrix_divergence as matrix_divergence
+from .projection.api import Projection as Projection
+from .projection.api import project as project
 
 __version__: str
 from .latent.classes import ClassFeatures as ClassFeatures
@@ -14,3 +18,6 @@ from .latent.model import AdditiveModel as AdditiveModel
 from .latent.solver import amis as amis
 from .storage.document import load as load
 from .storage.document import save as save
+from .latent.boosting import BoostedClustering as BoostedClustering
+from .latent.continuous import amis_continuous as amis_continuous
+from .latent.estimator import LatentBregman as LatentBregman

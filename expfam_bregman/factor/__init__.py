@@ -1,0 +1,1 @@
+"""Matrix approximation under any separable divergence: NMF and co-clustering."""

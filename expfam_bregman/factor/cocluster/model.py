@@ -1,0 +1,92 @@
+"""The six bases, and the terms of an approximation."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from expfam_bregman._types import Array
+from expfam_bregman.convex.legendre import Separable
+from expfam_bregman.factor.cocluster.table import Side, Sums
+
+
+class Detail(IntEnum):
+    """Which means of a single row are preserved."""
+
+    NONE = 0
+    OVERALL = 1
+    BY_CLUSTER = 2
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The means that are preserved, beyond those of each row cluster and each column cluster."""
+
+    rows: Detail
+    columns: Detail
+    blocks: bool = True
+
+    @property
+    def T(self) -> "Basis":
+        return Basis(self.columns, self.rows, self.blocks)
+
+    def row_sums(self, side: Side) -> Sums:
+        """The sums that go with the row terms."""
+        return side.across if self.rows == Detail.BY_CLUSTER else side.table.margins
+
+    def n_parameters(self, shape: tuple[int, int], counts: tuple[int, int]) -> int:
+        """The number of independent means that are preserved."""
+        (n, d), (k, count) = shape, counts
+        shared = k * count if self.blocks else k + count - 1
+        return shared + (n - k) * (0, 1, count)[self.rows] + (d - count) * (0, 1, k)[self.columns]
+
+
+BASES = {
+    1: Basis(Detail.NONE, Detail.NONE, blocks=False),
+    2: Basis(Detail.NONE, Detail.NONE),
+    3: Basis(Detail.OVERALL, Detail.NONE),
+    4: Basis(Detail.NONE, Detail.OVERALL),
+    5: Basis(Detail.OVERALL, Detail.OVERALL),
+    6: Basis(Detail.BY_CLUSTER, Detail.BY_CLUSTER),
+}
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The terms of θ: blocks (k, l), rows (n, l) or (n, 1), and columns (d, k) or (d, 1).
+
+    A term is infinite if all its entries lie on the boundary of the domain, as in an empty row.
+    ``span`` is the range of θ over the observed entries, where others might leave the domain.
+    """
+
+    blocks: Array
+    rows: Array
+    columns: Array
+    span: tuple[float, float] = (-np.inf, np.inf)
+
+    @property
+    def T(self) -> "Terms":
+        return Terms(self.blocks.T, self.columns, self.rows, self.span)
+
+    def natural(self, labels: tuple[Array, Array], i: Array, j: Array) -> Array:
+        """θ at rows i and columns j, which broadcast. It is NaN where infinite terms disagree."""
+        R, C = labels[0][i], labels[1][j]
+        with np.errstate(invalid="ignore"):
+            return self.blocks[R, C] + pick(self.rows, i, C) + pick(self.columns, j, R)
+
+
+def pick(terms: Array, items: Array, clusters: Array) -> Array:
+    """terms[items, clusters], where a single column serves every cluster."""
+    return terms[items, clusters if terms.shape[1] > 1 else 0]
+
+
+def natural_means(generator: Separable, sums: Sums) -> Array:
+    """φ′ of the means: infinite on the boundary, and NaN for a group without weight."""
+    with np.errstate(all="ignore"):
+        return generator.gradient(sums.means(generator))
+
+
+def interior_mean(generator: Separable, sums: Sums) -> float:
+    """The one mean in ``sums``, or some other point if that lies on the boundary."""
+    mean = sums.means(generator).item()
+    return mean if generator.domain.interior.contains(mean) else generator.domain.inner_point

@@ -1,0 +1,108 @@
+"""First labels. They depend on what a row holds, and not on where or how often it stands."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.cluster.vq import vq
+from sklearn.cluster import kmeans_plusplus
+
+from expfam_bregman._types import Array
+from expfam_bregman.factor.cocluster.model import Basis, Detail, interior_mean
+from expfam_bregman.factor.cocluster.table import Table
+from expfam_bregman.factor.spectral import leading_triplets, precision_roots
+
+_PASSES = 4
+_LLOYD_STEPS = 10
+_SAMPLE = 10_000  # The most points that k-means looks at.
+REG = 1.0
+
+
+@dataclass(frozen=True)
+class Points:
+    """The rows as weighted points, whose squared distances are roughly their losses."""
+
+    coordinates: Array
+    weights: Array
+
+
+@dataclass(frozen=True)
+class _Residuals:
+    """The weighted difference between the data and left @ right.T, as an operator."""
+
+    tables: tuple[Table, Table]
+    left: Array
+    right: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.tables[0].shape
+
+    @property
+    def T(self) -> "_Residuals":
+        return _Residuals(self.tables[::-1], self.right, self.left)
+
+    def __matmul__(self, V: Array) -> Array:
+        table = self.tables[0]
+        product = table.sums @ V
+        for left, right in zip(self.left.T, self.right.T, strict=True):
+            product -= left[:, None] * (table.weights @ (right[:, None] * V))
+        return table.u[:, None] * product
+
+
+def embed(
+    tables: tuple[Table, Table], basis: Basis, counts: tuple[int, int], rng: np.random.Generator
+) -> list[Points]:
+    """Rows and columns along the leading directions of what their own terms leave unexplained.
+
+    For KL and basis 5 this is correspondence analysis, and for squared loss it is PCA.
+    """
+    generator = tables[0].generator
+    centre = interior_mean(generator, tables[0].overall)
+    totals = [table.margins.weight[:, 0] for table in tables]
+    means = [np.nan_to_num(table.margins.means(generator)[:, 0], nan=centre) for table in tables]
+    if not basis.blocks:
+        parts = zip(means, totals, tables, strict=True)
+        return [Points((mean - centre)[:, None], total * table.u) for mean, total, table in parts]
+
+    details = basis.rows, basis.columns
+    a, b = (m if own else np.full(len(m), centre) for m, own in zip(means, details, strict=True))
+    if generator.domain.low >= 0:
+        left, right = a[:, None] / centre, b[:, None]
+    else:
+        left, right = np.c_[a - centre, np.ones(len(a))], np.c_[np.ones(len(b)), b]
+    # Shrinking towards the centre keeps nearly empty rows from taking the leading directions.
+    roots = [precision_roots(generator, (m + REG * centre) / (1 + REG), centre) for m in (a, b)]
+    masses = [total * table.u for total, table in zip(totals, tables, strict=True)]
+    scales = [r / np.sqrt(np.where(m > 0, m, np.inf)) for r, m in zip(roots, masses, strict=True)]
+    rank = max(counts) if basis.rows == Detail.BY_CLUSTER else min(counts)
+    unit = np.sqrt(generator.curvature(np.array([centre])))
+    residuals = _Residuals(tables, left, right)
+    U, s, V = leading_triplets(residuals, unit * scales[0], scales[1], rank, _PASSES, rng)
+    return [
+        Points(vectors * s * scale[:, None], mass / np.where(root > 0, root, np.inf) ** 2)
+        for vectors, scale, mass, root in zip((U, V), scales, masses, roots, strict=True)
+    ]
+
+
+def spectral_labels(points: Points, kinds: Array, count: int, rng: np.random.Generator) -> Array:
+    """A few steps of k-means from greedy k-means++ seeds."""
+    chosen = np.flatnonzero((kinds >= 0) & (points.weights > 0))
+    if len(chosen) < count or not points.coordinates.any():
+        return random_labels(kinds, count, rng)
+    chosen = chosen[np.argsort(kinds[chosen], kind="stable")]
+    weights = points.weights[chosen] / points.weights[chosen].sum()
+    if len(chosen) > (size := max(_SAMPLE, 20 * count)):
+        chosen, weights = rng.choice(chosen, size, p=weights), np.full(size, 1 / size)
+    sample, seed = points.coordinates[chosen], int(rng.integers(2**31))
+    centres = kmeans_plusplus(sample, count, sample_weight=weights, random_state=seed)[0]
+    for _ in range(_LLOYD_STEPS):
+        labels = vq(sample, centres, check_finite=False)[0]
+        masses = np.bincount(labels, weights, count)[:, None]
+        totals = np.column_stack([np.bincount(labels, weights * x, count) for x in sample.T])
+        np.divide(totals, masses, out=centres, where=masses > 0)
+    return vq(points.coordinates, centres, check_finite=False)[0].astype(np.intp)
+
+
+def random_labels(kinds: Array, count: int, rng: np.random.Generator) -> Array:
+    """Clusters with equal numbers of distinct rows."""
+    return (rng.permutation(max(kinds.max() + 1, 1)) % count)[kinds]

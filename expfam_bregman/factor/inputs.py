@@ -1,0 +1,116 @@
+"""Validation and storage of the matrix that is to be approximated."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import validate_data
+
+from expfam_bregman._types import Array, Matrix
+from expfam_bregman.convex.cells import require_within
+from expfam_bregman.convex.divergence import Divergence
+from expfam_bregman.convex.generators import Burg, Entropy, Square
+from expfam_bregman.convex.legendre import Scaled, Separable
+from expfam_bregman.engine.checks import refuse_lazy
+from expfam_bregman.families.registry import divergence
+
+# Below this share of non-zero entries, visiting them alone beats the dense matrix products.
+_SPARSE_BELOW = 0.2
+
+
+def entrywise_divergence(spec: Any, user: str) -> Divergence:
+    """Resolve a ``divergence=`` argument, and refuse one that couples the entries."""
+    return Divergence(Divergence(divergence(spec).generator.extension).separable(user))
+
+
+def standard_form(generator: Separable) -> tuple[Separable, float]:
+    """A generator, and the factor by which its divergence gives that of ``generator``.
+
+    Every multiple of squared loss, KL or Itakura-Saito, such as a family's dispersion makes, has
+    the same standard form, by which the fast paths know it.
+    """
+    base = generator
+    while isinstance(base, Scaled):
+        base = base.base
+    forms: dict[type, Separable] = {Square: Square(0.5), Entropy: Entropy(), Burg: Burg()}
+    standard = forms.get(type(base), generator)
+    point = np.array([standard.domain.inner_point])
+    return standard, float((generator.curvature(point) / standard.curvature(point))[0])
+
+
+def read_matrix(estimator: Any, X: Any, *, reset: bool) -> Matrix:
+    """A float64 array, or a CSR array without repeated entries. NaN marks a missing entry."""
+    refuse_lazy(X, type(estimator).__name__)
+    if np.ma.isMaskedArray(X):
+        X = np.ma.filled(X.astype(float), np.nan)
+    X = validate_data(
+        estimator, X, reset=reset, accept_sparse="csr", dtype=np.float64, ensure_all_finite=False
+    )
+    return canonical(X) if sparse.issparse(X) else np.ascontiguousarray(X)
+
+
+def canonical(X: Matrix) -> Matrix:
+    """A sparse matrix as a CSR array with sorted entries, none repeated."""
+    X = sparse.csr_array(X)
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def check_entries(estimator: Any, X: Matrix, chosen: Divergence, first_row: int = 0) -> None:
+    """Refuse an entry outside the domain of the divergence, naming it and a remedy."""
+    names = getattr(estimator, "feature_names_in_", None)
+    try:
+        subject = f"The {chosen.name!r} divergence"
+        require_within(X, chosen.domain, subject, names=names, first_row=first_row, allow_nan=True)
+    except ValueError as error:
+        if "such as" in str(error):
+            raise
+        remedy = "Rescale the data, mark the entry as missing with NaN, or use another divergence."
+        raise ValueError(f"{error} {remedy}") from None
+
+
+def stored(X: Matrix) -> Array:
+    """The entries that are held in memory."""
+    return X.data if sparse.issparse(X) else X
+
+
+def compact(X: Matrix) -> Matrix:
+    """The matrix in the storage that suits its share of zeros, whichever it came in."""
+    if np.count_nonzero(stored(X)) < _SPARSE_BELOW * X.shape[0] * X.shape[1]:
+        return sparse.csr_array(X)
+    return as_dense(X)
+
+
+def with_entries(X: Matrix, entries: Array) -> Matrix:
+    """A matrix stored like ``X``, with other values in place of ``stored(X)``."""
+    if sparse.issparse(X):
+        return sparse.csr_array((entries, X.indices, X.indptr), shape=X.shape)
+    return entries
+
+
+def transposed(X: Matrix) -> Matrix:
+    return sparse.csr_array(X.T) if sparse.issparse(X) else X.T
+
+
+def as_dense(X: Matrix) -> Array:
+    return X.toarray() if sparse.issparse(X) else X
+
+
+def split_missing(X: Matrix) -> tuple[Matrix, Matrix | None]:
+    """The matrix with zero for NaN, and one that is 1 at those places, or None if it has none."""
+    missing = np.isnan(stored(X))
+    if not missing.any():
+        return X, None
+    filled = np.where(missing, 0.0, stored(X))
+    return with_entries(X, filled), with_entries(X, missing.astype(float))
+
+
+def tag_input(tags: Any, spec: Any) -> Any:
+    """Tell scikit-learn what an estimator with this ``divergence=`` argument accepts."""
+    tags.input_tags.sparse = tags.input_tags.allow_nan = True
+    with suppress(ValueError):  # A bad argument is for ``fit`` to report.
+        tags.input_tags.positive_only = divergence(spec).domain.low >= 0
+    return tags

@@ -1,0 +1,244 @@
+"""The scikit-learn estimator for non-negative matrix factorisation."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_array, check_is_fitted
+
+from expfam_bregman._types import Array, Matrix, Seed
+from expfam_bregman.convex.cells import require_within
+from expfam_bregman.convex.interval import NON_NEGATIVE
+from expfam_bregman.convex.legendre import Separable
+from expfam_bregman.engine.checks import as_generator, check_choice, check_count, check_number
+from expfam_bregman.engine.driver import Run, iterate, restart, warn_unconverged
+from expfam_bregman.engine.progress import Progress
+from expfam_bregman.engine.threads import serial_blas
+from expfam_bregman.factor import inputs
+from expfam_bregman.factor.nmf import start
+from expfam_bregman.factor.nmf.losses import Penalty, choose_loss
+from expfam_bregman.factor.nmf.solver import Alternation, Factors, Side, levelled_off
+
+_RANDOM_STARTS = 4
+
+
+class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Non-negative W (n, k) and H (k, d) that minimise Σ D(X, W @ H) over the observed entries.
+
+    X is dense or sparse, and NaN marks a missing entry. The objective never rises, and results
+    follow the data's units wherever the divergence does.
+
+    Parameters
+    ----------
+    n_components : int
+        The rank k.
+    divergence : str, Divergence or family
+        Any separable divergence that is defined for small positive means.
+    l1, l2 : float
+        Penalties on both factors, free of units: 0.01 is mild and 1 is severe. With x̄ the mean
+        entry and a = √(x̄/k), each entry w of W adds (d/k)·x̄²φ″(x̄)·(l1·w/a + l2·(w/a)²/2) to the
+        objective, and each entry of H the same with n for d.
+    n_init : int or "auto"
+        The number of starts; those after the first are random. "auto" is 4 for ``init="random"``
+        and otherwise 1.
+    init : "svd", "random" or a pair (W, H)
+        "svd" starts from the leading singular vectors in the metric of the divergence.
+    max_iter : int
+        The most updates of both factors for each start.
+    tol : float
+        Stop when ten iterations lower the objective by less than this share of it.
+    random_state, n_jobs, verbose
+        The seed, the number of threads (all cores by default), and whether to report progress.
+
+    Attributes
+    ----------
+    components_ : array (k, d)
+        H, by decreasing share of the reconstruction. Without penalties each row sums to one.
+    objective_ : float
+        The divergence plus penalties, at ``components_`` and the W that ``transform`` gives.
+    history_ : array (n_iter_ + 1,)
+        The objective at the start and after each iteration.
+    penalty_ : tuple
+        The weights of ΣW and ΣW²/2 in the objective.
+    divergence_, converged_, n_iter_
+        The divergence used, whether ``tol`` was met, and after how many iterations.
+
+    Examples
+    --------
+    >>> import expfam_bregman as eb
+    >>> X = [[5, 4, 0, 1], [6, 5, 1, 0], [0, 1, 7, 5], [1, 0, 6, 6]]
+    >>> nmf = eb.BregmanNMF(1, divergence="kl", random_state=0)
+    >>> nmf.fit_transform(X).round(3).ravel()
+    array([10., 12., 13., 13.])
+    >>> round(nmf.objective_, 4)
+    22.2336
+    """
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        divergence: Any = "kl",
+        *,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        n_init: int | str = "auto",
+        init: Any = "svd",
+        max_iter: int = 1000,
+        tol: float = 1e-4,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        verbose: bool | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.divergence = divergence
+        self.l1 = l1
+        self.l2 = l2
+        self.n_init = n_init
+        self.init = init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(self, X: Matrix, y: Any = None) -> Self:
+        """Factorise X (n, d)."""
+        self._fit(X)
+        return self
+
+    def fit_transform(self, X: Matrix, y: Any = None) -> Array:
+        """Factorise X (n, d) and return W (n, k), the same as ``transform(X)``."""
+        return self._fit(X)
+
+    def transform(self, X: Matrix) -> Array:
+        """The best W (n, k) for ``components_``. Columns that no component uses are ignored."""
+        check_is_fitted(self)
+        X = inputs.read_matrix(self, X, reset=False)
+        inputs.check_entries(self, X, self.divergence_)
+        used = self.components_.any(axis=0)
+        if not used.any():
+            return np.zeros((X.shape[0], len(self.components_)))
+        X = inputs.compact(X if used.all() else X[:, used])
+        side, _ = self._side(X, self.penalty_)
+        return side.encode(np.ascontiguousarray(self.components_.T[used]))[1]
+
+    def inverse_transform(self, X: ArrayLike) -> Array:
+        """The reconstruction W @ H (n, d) of the codes ``X`` (n, k), missing entries included."""
+        check_is_fitted(self)
+        codes, k = check_array(X), len(self.components_)
+        if codes.shape[1] != k:
+            raise ValueError(f"Expected codes with {k} columns, got {codes.shape[1]}.")
+        return codes @ self.components_
+
+    def _fit(self, X: Matrix) -> Array:
+        k, max_iter = check_count(self.n_components, "n_components"), self.max_iter
+        stop = levelled_off(check_number(self.tol, "tol"))
+        check_count(max_iter, "max_iter")
+        chosen = inputs.entrywise_divergence(self.divergence, "NMF")
+        if not chosen.domain.low <= 0 < chosen.domain.high:
+            raise ValueError(
+                f"NMF needs a divergence that is defined for small positive means, and "
+                f"{chosen.name!r} is defined on {chosen.domain}."
+            )
+        X = inputs.read_matrix(self, X, reset=True)
+        inputs.check_entries(self, X, chosen)
+        X, self.divergence_ = inputs.compact(X), chosen
+        generator = chosen.separable("NMF")
+
+        with serial_blas(), Progress("NMF", self.verbose) as progress:
+            margins = start.Margins.of(X)
+            l1, l2 = self._unit_penalties(generator, margins.mean)
+            n, d = X.shape
+            rows, factor = self._side(X, (d * l1, d * l2))
+            columns, _ = self._side(X.T, (n * l1, n * l2))
+            solver = Alternation(rows, columns)
+
+            def solve(job: tuple[Any, np.random.Generator]) -> Run[Factors]:
+                state = solver.start(*self._start(*job, margins, generator))
+                if not np.isfinite(state.objective):
+                    raise ValueError("The divergence is not finite at the starting factors.")
+                return iterate(solver.step, state, stop=stop, max_iter=max_iter, progress=progress)
+
+            inits = self._inits()
+            jobs = zip(inits, as_generator(self.random_state).spawn(len(inits)), strict=True)
+            run, _ = restart(solve, jobs, n_jobs=self.n_jobs)
+            basis = _tidy(run.state, margins.columns > 0, normalise=not rows.penalty)
+            value, codes = rows.encode(basis)
+
+        self.components_, self.penalty_ = np.ascontiguousarray(basis.T), (d * l1, d * l2)
+        self.objective_ = factor * (value + float(np.sum(columns.penalty(basis))))
+        self.history_, self.n_iter_ = factor * run.history, run.n_iter
+        self.converged_ = run.converged
+        if not run.converged:
+            warn_unconverged("NMF", max_iter)
+        if unused := k - np.count_nonzero(codes.any(axis=0)):
+            advice = "Lower n_components or the penalties."
+            warnings.warn(f"{unused} of {k} components are unused. {advice}", stacklevel=3)
+        return codes
+
+    def _side(self, X: Matrix, penalty: tuple[float, float]) -> tuple[Side, float]:
+        """The rows of X ready for the solver, and the factor from its loss to the objective."""
+        complete = not np.isnan(inputs.stored(X).sum())
+        generator, factor = inputs.standard_form(self.divergence_.separable("NMF"))
+        kind = choose_loss(generator, complete)
+        scaled = Penalty(penalty[0] / factor, penalty[1] / factor)
+        return Side.of(X, self.n_components, kind, generator, scaled, self.n_jobs), factor
+
+    def _unit_penalties(self, generator: Separable, mean: float) -> tuple[float, float]:
+        """The weights of Σw and Σw²/2, for each entry of the data that a w has a part in."""
+        l1, l2 = check_number(self.l1, "l1"), check_number(self.l2, "l2")
+        if not (l1 or l2) or not generator.domain.interior.contains(mean) or not mean:
+            return 0.0, 0.0
+        weight = mean * float(generator.curvature(np.array([mean]))[0])
+        return l1 * weight * float(np.sqrt(mean / self.n_components)), l2 * weight
+
+    def _inits(self) -> list[Any]:
+        if isinstance(self.init, str):
+            check_choice(self.init, "init", ("svd", "random"))
+        if self.n_init != "auto":
+            count = check_count(self.n_init, "n_init")
+        else:
+            count = _RANDOM_STARTS if isinstance(self.init, str) and self.init == "random" else 1
+        return [self.init] + ["random"] * (count - 1)
+
+    def _start(
+        self, init: Any, rng: np.random.Generator, margins: start.Margins, generator: Separable
+    ) -> tuple[Array, Array]:
+        k = self.n_components
+        if not isinstance(init, str):
+            return _given_start(init, margins.X.shape, k)
+        if init == "random":
+            factors = start.random_start(margins, k, rng)
+        else:
+            factors = start.spectral_start(margins, k, generator, rng)
+        return start.inside_domain(*factors, generator.domain.high)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    def __sklearn_tags__(self) -> Any:
+        return inputs.tag_input(super().__sklearn_tags__(), self.divergence)
+
+
+def _given_start(init: Any, shape: tuple[int, int], k: int) -> tuple[Array, Array]:
+    if not isinstance(init, tuple | list) or len(init) != 2:
+        raise ValueError("init must be 'svd', 'random' or a pair of arrays (W, H).")
+    W, H = (np.array(factor, dtype=float) for factor in init)
+    if (W.shape, H.shape) != (expected := ((shape[0], k), (k, shape[1]))):
+        raise ValueError(f"init must have the shapes {expected}, got {W.shape, H.shape}.")
+    require_within(W, NON_NEGATIVE, "W in init")
+    require_within(H, NON_NEGATIVE, "H in init")
+    return np.ascontiguousarray(W), np.ascontiguousarray(H.T)
+
+
+def _tidy(state: Factors, occupied: Array, normalise: bool) -> Array:
+    """The basis by decreasing mass, and exactly zero in columns without a positive entry."""
+    basis = state.right * occupied[:, None]
+    totals = basis.sum(axis=0)
+    order = np.argsort(-totals * state.left.sum(axis=0), kind="stable")
+    if normalise:
+        basis /= np.where(totals > 0, totals, 1.0)
+    return np.ascontiguousarray(basis[:, order])
