@@ -30,7 +30,7 @@ from expfam_bregman.cli.notation import (
 IDENTIFIERS = "holds identifiers"
 _ID_NAME = r"(.* )?(id|uuid|identifier)|id .*|row ?names?|unnamed \d+|index level \d+|zip( ?code)?"
 # These may as well name a measurement, so they count only if no value repeats.
-_SERIAL_NAME = r"(.* )?(index|no|nr|key|code|row|obs|case|record|subject|patient|respondent)|.*id"
+_SERIAL_NAME = r"(.* )?(index|no|nr|key|row|obs|case|record|subject|patient|respondent)"
 _DATE_NAME = r"(.* )?(date|datetime|datum|timestamp)|date .*"
 _FAILED_NUMBER = rf"[^#]*[0-9０-９][-)]?|{SPREADSHEET_ERROR}|-?inf(inity)?"
 _ORDINAL = r"\d+(st|nd|rd|th)"
@@ -133,12 +133,14 @@ class Column:
         # Two digits are as often a padded month or hour.
         if not self._is_typed and are_like(r"0\d\d+", self.text[:SAMPLE]).any():
             return True
-        unnamed = self.sheet.has_header and not self.sheet.names[self.index]
-        named = unnamed or (
-            is_like(_SERIAL_NAME, words) and (words[-2:] != "id" or len(values) > 50)
-        )
-        if len(values) >= 5 and by_values and (np.diff(values) == 1).all():
+        steps = np.diff(values)
+        if len(values) >= 5 and by_values and (steps == 1).all():
             return True
+        # "patid" ends as "paid" does, so the values have to rise as well.
+        if len(values) >= 5 and is_like(".*id", words) and (steps > 0).all():
+            return True
+        unnamed = self.sheet.has_header and not self.sheet.names[self.index]
+        named = unnamed or is_like(_SERIAL_NAME, words)
         complete = by_values and len(values) >= 20 and np.ptp(values) == len(values) - 1
         return bool(named or complete) and len(np.unique(values)) == len(values)
 

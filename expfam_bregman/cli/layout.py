@@ -158,7 +158,10 @@ def _is_header(first: list[str], below: list[pa.Array], missing: tuple[str, ...]
             tell("note", "The first row numbers the columns. If it is data, pass --no-header.")
             return True
     if any(map(is_value, first)):
-        # Years or doses may name columns, beside a word that is no value of its own column.
+        years = [cell for cell in first if is_like(r"(19|20)\d\d", cell)]
+        if words and len(first) - len(words) == len(years) > 1 and years == sorted(set(years)):
+            return True
+        # Doses or ages may name columns, beside a word that is no value of its own column.
         return any(not recurs(j) and 2 * len(below[j].unique()) < len(below[j]) // 5 for j in words)
     return not all(map(recurs, words))
 

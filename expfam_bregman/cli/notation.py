@@ -17,6 +17,7 @@ _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){1,2}|\d{4}[-/](?:0[1-9]|1[0-2])"
     rf"|\d\d?[- .]+{_MONTH}(?:[- ,]+\d+)?|{_MONTH}[- ]+\d+(?:,? \d+)?"
+    rf"|\d{{4}}[- ]?(?:q[1-4]|{_MONTH})"
 )
 _TIME = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[ap]m)? ?(?:[a-z]{1,4}|[-+]\d\d:?\d\d)?"
 DATE = rf"(?:[a-z]{{3,9}},? )?(?:{_DAY})(?:[t, ]+{_TIME})?|{_TIME}"

@@ -89,6 +89,12 @@ def read_table(
         numbers = [values for values in data.values() if values.dtype == float]
         refuse_totals(sheet, [*numbers, *extra.values()])
     _report(columns, left_out)
+    if list(left_out) == [0] and len(columns) == 2 and not extras and _tabulates(*columns):
+        counts = shlex.quote(chosen[0].name)
+        tell(
+            "note",
+            f"If {chosen[0].name!r} counts how often each value occurs, pass --weights {counts}.",
+        )
     frame = pd.DataFrame(data)
     if expected is None:
         if labels := [c.name for c in chosen if c.index not in labelled and c.holds_labels]:
@@ -104,6 +110,13 @@ def _identifies(column: Column) -> bool:
         return column.reason_to_leave_out(by_values=True) == IDENTIFIERS
     except ValueError:  # The model does not use this column, so its type is no obstacle.
         return False
+
+
+def _tabulates(values: Column, counts: Column) -> bool:
+    """Whether two columns could be a frequency table whose values were taken for row numbers."""
+    if not _identifies(values) or values.reason_to_leave_out(by_values=False):
+        return False
+    return not counts.holds_labels and len(counts.text) <= 100 and not (counts.numbers() % 1).any()
 
 
 def _left_out(candidates: list[Column], labelled: set[int], numeric: bool) -> dict[int, str]:

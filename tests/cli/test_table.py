@@ -222,6 +222,18 @@ def test_a_frequency_table_keeps_its_values(read):
     assert table.extra("days").tolist() == [162, 267, 271, 185, 111]
 
 
+def test_a_frequency_table_without_weights_gets_a_hint(read, capsys):
+    read("notices,days\n0,162\n1,267\n2,271\n3,185\n4,111\n")
+    assert "pass --weights days" in capsys.readouterr().err
+
+
+def test_years_can_name_columns(read):
+    assert list(read("country,1999,2000\nPeru,5,7\nChad,2,3\n", numeric=True).frame) == [
+        "1999",
+        "2000",
+    ]
+
+
 def test_choosing_columns(read):
     assert list(read(CLEAN, columns=["SEX,1"]).frame) == ["sex", "visits"]
     assert list(read(CLEAN, drop=["income"]).frame) == ["visits", "sex"]
