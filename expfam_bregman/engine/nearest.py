@@ -1,0 +1,305 @@
+"""Kernels that give each row to the lowest of k affine scores, and keep the sums of each group.
+
+Dense rows are screened in single precision, a tile at a time, with a bound on the rounding error.
+What the screen cannot decide is scored again in double precision, and what is still a tie is
+handed back as doubtful. A score is infinite for a row that lies beyond one of its *walls*; if all
+are, the row takes the score whose walls it oversteps least.
+
+``sums`` has one line for each group: the weighted sum of each column, the weight, and the number
+of rows with weight. Kernels add the change to it, so a row that keeps its label costs nothing. A
+label of −1 means none yet, and an empty ``weights`` means all ones. Indices are unsigned where it
+matters, because the test for a negative index keeps a loop from being vectorised.
+"""
+
+import numpy as np
+
+from expfam_bregman._types import Array
+from expfam_bregman.engine.jit import kernel
+
+SINGLE, DOUBLE = 2.0**-24, 2.0**-52
+_UP, _DOWN = np.float32(1 + 4 * SINGLE), np.float32(1 - 4 * SINGLE)
+_FAR = 1e30  # Scores are scaled to about one, so this stands for infinity and still multiplies.
+_UNKNOWN = np.float32(-np.inf)
+_TILE_CELLS = 1 << 15
+
+
+@kernel
+def sweep(
+    X: Array,
+    weights: Array,
+    labels: Array,
+    bounds: Array,
+    drift: Array,
+    origin: Array,
+    sums: Array,
+    frame: Array,
+    screen: Array,
+    terms: Array,
+    anchors: Array,
+    centers: Array,
+    slopes: Array,
+    walls: Array,
+    heights: Array,
+) -> Array:
+    """Update ``labels``, ``bounds`` and ``sums``, and return the rows that are left in doubt.
+
+    ``bounds`` holds for each row a floor under its lead over every other score, and a ceiling on
+    its distance from its centre. Rows whose lead outlasts the ``drift`` are skipped. The arguments
+    from ``frame`` on are described in ``mixture.voronoi.Cells``.
+    """
+    n, d = X.shape
+    k, bounded = len(centers), len(bounds) > 0
+    size = max(32, min(256, _TILE_CELLS // max(k, d) // 32 * 32))
+    rows, found = np.empty(n + 1, np.uint32), np.empty(size, np.uint32)
+    tile, products = np.empty((size, d), np.float32), np.empty((k, size), np.float32)
+    work = np.empty((3, size), np.float32)
+    norms, best, second = work[0], work[1], work[2]
+    n_stale, n_doubtful = _stale(labels, bounds, drift, rows), 0
+    for first in range(0, n_stale, size):
+        count, taken = min(size, n_stale - first), rows[first:]
+        _gather(X, taken, count, frame, tile, norms)
+        np.dot(screen, tile.T, products)
+        _two_lowest(products, terms, norms, count, best, second, found)
+        for t in range(count):
+            i, j = taken[t], found[t]
+            lead = second[t] - best[t] - np.float32(2) * (terms[j, 1] * norms[t] + terms[j, 2])
+            if terms[j, 3] or not lead > 0:
+                found[t] = _rescore(
+                    X[i], j, lead, t, products, terms, norms, centers, slopes, walls, heights
+                )
+                lead = lead if found[t] == j else _UNKNOWN
+                j = min(found[t], np.uint32(k - 1))
+            if bounded:
+                square = np.float32(0)
+                for c in range(d):
+                    square += (tile[t, c] - anchors[j, c]) * (tile[t, c] - anchors[j, c])
+                # A row without weight has no say in its centre, which may put a wall before it.
+                bounds[i, 0] = lead if len(weights) == 0 or weights[i] > 0 else _UNKNOWN
+                radius = np.sqrt(square) + norms[t] * np.float32((d + 4) * SINGLE)
+                bounds[i, 1] = radius if found[t] < k else np.float32(np.inf)
+        transfer(X, weights, taken[:count], found, labels, origin, sums)
+        for t in range(count):
+            if found[t] == k:
+                rows[n_doubtful] = taken[t]
+                n_doubtful += 1
+    return rows[:n_doubtful]
+
+
+@kernel
+def _stale(labels: Array, bounds: Array, drift: Array, rows: Array) -> int:
+    """Carry the bounds over to the new scores, and list the rows that must be scored."""
+    if len(drift) == 0 or len(bounds) == 0:
+        for i in range(len(labels)):
+            rows[i] = i
+        return len(labels)
+    count = np.uint64(0)
+    for i in range(len(labels)):
+        j = np.uint32(labels[i])
+        radius = (bounds[i, 1] + drift[j, 0]) * _UP
+        lead = min(bounds[i, 0] * _DOWN - drift[j, 1] - drift[j, 2] * radius, drift[j, 4])
+        bounds[i, 0], bounds[i, 1] = lead, radius
+        rows[count] = i
+        count += np.uint64(not ((lead > 0) & (radius <= drift[j, 3])))
+    return np.int64(count)  # type: ignore[return-value]
+
+
+@kernel
+def _gather(X: Array, rows: Array, count: int, frame: Array, tile: Array, norms: Array) -> None:
+    for t in range(count):
+        i, square = rows[t], np.float32(0)
+        for c in range(X.shape[1]):
+            value = np.float32((X[i, c] - frame[0, c]) * frame[1, c])
+            tile[t, c] = value
+            square += value * value
+        norms[t] = square
+    for t in range(count):
+        norms[t] = np.sqrt(norms[t])
+    for t in range(count, len(tile)):
+        for c in range(X.shape[1]):
+            tile[t, c] = 0
+
+
+@kernel
+def _two_lowest(
+    products: Array,
+    terms: Array,
+    norms: Array,
+    count: int,
+    best: Array,
+    second: Array,
+    found: Array,
+) -> None:
+    """The two lowest scores of each row, each less its possible error."""
+    for t in range(count):
+        best[t], second[t], found[t] = _FAR, _FAR, 0
+    for j in range(len(products)):
+        level, error, label = terms[j, 0], terms[j, 1], np.uint32(j)
+        for t in range(count):
+            score, lowest, other = level - products[j, t] - error * norms[t], best[t], second[t]
+            wins = score < lowest
+            loser = lowest if wins else score
+            best[t], found[t] = score if wins else lowest, label if wins else found[t]
+            second[t] = loser if loser < other else other
+
+
+@kernel
+def _rescore(
+    x: Array,
+    favourite: int,
+    lead: float,
+    t: int,
+    products: Array,
+    terms: Array,
+    norms: Array,
+    centers: Array,
+    slopes: Array,
+    walls: Array,
+    heights: Array,
+) -> int:
+    """The winner in double precision among those that the screen leaves a chance, or k."""
+    ceiling = np.inf
+    if _overstep(x, centers, walls, terms, favourite) == 0:
+        if lead > 0:
+            return np.int64(favourite)  # type: ignore[return-value]
+        ceiling = terms[favourite, 0] - products[favourite, t]
+        ceiling += terms[favourite, 1] * norms[t] + 2 * terms[favourite, 2]
+    winner, least, best, best_error, rival = len(centers), np.inf, np.inf, 0.0, np.inf
+    for j in range(len(centers)):
+        if terms[j, 0] - products[j, t] - terms[j, 1] * norms[t] > ceiling:
+            continue
+        beyond = _overstep(x, centers, walls, terms, np.uint32(j))
+        score, error = heights[j, 0], heights[j, 1]
+        for c in range(len(x)):
+            term = slopes[j, c] * (x[c] - centers[j, c])
+            score -= term
+            error += abs(term) * ((len(x) + 4) * DOUBLE)
+        if beyond < least or (beyond == least and score < best):
+            rival = np.inf if beyond < least else min(rival, best - best_error)
+            winner, least, best, best_error = j, beyond, score, error
+        elif beyond == least:
+            rival = min(rival, score - error)
+    return winner if least > 0 or best + best_error < rival else len(centers)
+
+
+@kernel
+def _overstep(x: Array, centers: Array, walls: Array, terms: Array, j: int) -> float:
+    total = 0.0
+    if terms[j, 3]:
+        for c in range(len(x)):
+            total += walls[j, c] * (x[c] - centers[j, c])
+    return total
+
+
+@kernel
+def transfer(
+    X: Array, weights: Array, rows: Array, found: Array, labels: Array, origin: Array, sums: Array
+) -> None:
+    """Give ``rows`` the labels ``found``, unless that is k. ``sums`` may have no columns."""
+    k, d = len(sums), X.shape[1]
+    for t in range(len(rows)):
+        i, new = rows[t], found[t]
+        old, weight = labels[i], weights[i] if len(weights) else 1.0
+        if new == k or np.int32(new) == old:
+            continue
+        labels[i] = new
+        if weight == 0 or sums.shape[1] == 0:
+            continue
+        for c in range(d):
+            sums[new, c] += weight * (X[i, c] - origin[c])
+        sums[new, d] += weight
+        sums[new, d + 1] += 1
+        if old >= 0:
+            j = np.uint32(old)
+            for c in range(d):
+                sums[j, c] -= weight * (X[i, c] - origin[c])
+            sums[j, d] -= weight
+            sums[j, d + 1] -= 1
+
+
+@kernel
+def drift_table(
+    before: Array, after: Array, slopes: Array, turns: Array, errors: Array, drift: Array
+) -> None:
+    """How far the lead of a row in each group can have shrunk, by Cauchy-Schwarz.
+
+    ``before[a, j]`` and ``after[a, j]`` are the old and the new score j at the new centre a.
+    ``slopes`` and ``turns`` are the Gram matrices of the new slopes and of their changes. The
+    columns of ``drift`` are the centre's step, the loss of lead at the centre, the further loss
+    for each unit of radius, a radius, and the lead that rows within it keep over the distant
+    rivals, whose drift then does not count. The step and the radius come in; the rest is filled.
+    """
+    k = len(drift)
+    for a in range(k):
+        reach, loss, turn, floor = np.float64(drift[a, 3]), -_FAR, 0.0, _FAR
+        for j in range(k):
+            if j == a:
+                continue
+            lead = after[a, j] - after[a, a] - errors[a] - errors[j]
+            tilt = (slopes[a, a] + slopes[j, j]) * (1 + 1e-10) - 2 * slopes[a, j]
+            if lead > 0 and tilt * reach * reach < 0.64 * lead * lead:
+                floor = min(floor, lead - np.sqrt(tilt) * reach)
+            else:
+                loss = max(loss, before[a, j] - before[a, a] - lead)
+                turn = max(turn, (turns[a, a] + turns[j, j]) * (1 + 1e-10) - 2 * turns[a, j])
+        drift[a, 1], drift[a, 2] = loss + 4 * SINGLE * abs(loss), np.sqrt(turn) * _UP
+        drift[a, 3], drift[a, 4] = reach if floor < _FAR else _FAR, floor * _DOWN
+
+
+@kernel
+def lowest_sparse(
+    data: Array, indices: Array, indptr: Array, columns: Array, at_zero: Array, errors: Array
+) -> Array:
+    """The lowest score of each compressed row, or k if it is in doubt.
+
+    ``at_zero + x @ columns`` gives the k scores and then, if there are walls, the k oversteps.
+    The error of score j is at most ``errors[0, j] + errors[1, j]·‖x‖₁``.
+    """
+    k, width = errors.shape[1], len(at_zero)
+    found, scores = np.empty(len(indptr) - 1, np.uint32), np.zeros(2 * k)
+    for i in range(len(found)):
+        for j in range(width):
+            scores[j] = at_zero[j]
+        norm = 0.0
+        for p in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+            c, value = np.uint64(indices[p]), data[p]
+            norm += abs(value)
+            for j in range(width):
+                scores[j] += value * columns[c, j]
+        norm *= indptr[i + 1] - indptr[i] + 4
+        winner, least, best, rival = 0, np.inf, np.inf, np.inf
+        for j in range(k):
+            beyond = max(scores[k + j], 0.0)
+            if beyond < least or (beyond == least and scores[j] < best):
+                winner, least, best = j, beyond, scores[j]
+        for j in range(k):
+            if j != winner and scores[k + j] <= 0:
+                rival = min(rival, scores[j] - errors[0, j] - errors[1, j] * norm)
+        sure = least > 0 or best + errors[0, winner] + errors[1, winner] * norm < rival
+        found[i] = winner if sure else k
+    return found
+
+
+@kernel
+def transfer_sparse(
+    data: Array,
+    indices: Array,
+    indptr: Array,
+    weights: Array,
+    found: Array,
+    labels: Array,
+    sums: Array,
+) -> None:
+    """``transfer`` for every compressed row."""
+    d = sums.shape[1] - 2
+    for i in range(len(found)):
+        old, new, weight = labels[i], np.int32(found[i]), weights[i] if len(weights) else 1.0
+        labels[i] = new
+        if old == new or weight == 0 or d < 0:
+            continue
+        for j, sign in ((new, 1.0), (old, -1.0)):
+            if j >= 0:
+                line = sums[j]
+                for p in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+                    line[np.uint64(indices[p])] += sign * weight * data[p]
+                line[d] += sign * weight
+                line[d + 1] += sign

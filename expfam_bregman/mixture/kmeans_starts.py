@@ -1,0 +1,150 @@
+"""The search for centres from which Lloyd's iteration reaches the best partition."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from expfam_bregman._types import Array
+from expfam_bregman.convex.pairwise import Points
+from expfam_bregman.engine.blocks import Block
+from expfam_bregman.engine.progress import Progress
+from expfam_bregman.engine.threads import ordered_map
+from expfam_bregman.mixture.lloyd import Partition, Table
+from expfam_bregman.mixture.relocation import SAME, Sample, better, exchange, relocate
+from expfam_bregman.mixture.seeding import plus_plus
+from expfam_bregman.mixture.voronoi import Cells
+
+_SAMPLE_CELLS = 1 << 21
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+@dataclass(frozen=True)
+class Found:
+    """The best centres, the number of starts, and how many of them led there."""
+
+    centers: Array
+    n_starts: int
+    n_best: int
+
+
+def search(
+    table: Table,
+    k: int,
+    width: float,
+    rng: np.random.Generator,
+    init: str,
+    n_init: int | None,
+    refine: bool,
+    progress: Progress,
+) -> Found:
+    """Run starts on a sample of a table with ``width`` stored cells a row, and refine the best.
+
+    ``n_init=None`` makes as many starts as the size of the job allows, and more if they disagree.
+    """
+    sample = _sample(table, k, width, rng)
+    n = len(sample.block)
+    tol = 0.0 if n <= 2048 else 1e-4 if refine else 1e-5
+    # The cost of one iteration, in units of the interpreter's share of it.
+    cost = 1 + n * (k + 16) * (width + 8) / 2e7 + k * len(table.origin) / 4e3
+    batch = n_init or int(np.clip(60 / cost, 2, 10))
+    same = max(SAME, tol)
+    states: list[Partition] = []
+    objectives: list[float] = []
+    while True:
+        seeds = _seeds(sample, k, batch, init, rng)
+        # Small jobs hold the interpreter's lock, so threads would only get in each other's way.
+        n_jobs = table.source.n_jobs if cost > 3 else 1
+        for state in ordered_map(partial(_start, sample, tol), seeds, n_jobs):
+            objectives.append(state.objective)
+            states = _leaders([*states, state])
+            progress.stage = f"start {len(objectives)}"
+            progress.update(0, states[0].objective)
+        n_best = sum(value <= states[0].objective * (1 + same) for value in objectives)
+        if n_init or k == 1 or n_best >= 3 or len(objectives) * cost >= 30:
+            break
+    reached = np.array(objectives)
+    if refine and k > 1:
+        agreed = n_best >= max(3, len(objectives) / 2)
+        for i, state in enumerate(states[: 1 if agreed or cost > 6 else 3]):
+            progress.stage = "relocating centres"
+            progress.update(i, states[0].objective)
+            states[i] = relocate(sample, state, rng, tol, patience=3 if agreed else 6)
+            if n == table.source.n_rows or n < 2048:
+                states[i] = exchange(sample, states[i], max_rounds=int(5 + 100 / cost))
+            reached[np.array(objectives) == state.objective] = states[i].objective
+    best = min(states, key=lambda state: state.objective)
+    order = np.lexsort((*best.means.T[:8][::-1], -best.weights))
+    n_best = int((reached <= best.objective * (1 + same)).sum())
+    return Found(best.means[order], len(reached), n_best)
+
+
+def _start(sample: Sample, tol: float, rows: Array) -> Partition:
+    return sample.descend(sample.rows(rows), tol)
+
+
+def _leaders(states: list[Partition]) -> list[Partition]:
+    """The three best partitions that differ."""
+    kept: list[Partition] = []
+    for state in sorted(states, key=lambda state: state.objective):
+        if not kept or better(kept[-1], state):
+            kept.append(state)
+    return kept[:3]
+
+
+def _seeds(sample: Sample, k: int, n_starts: int, init: str, rng: np.random.Generator) -> Array:
+    n, weights = len(sample.block), sample.weights
+    if init == "random":
+        shares = weights / weights.sum()
+        return np.array([rng.choice(n, k, replace=n < k, p=shares) for _ in range(n_starts)])
+    pool = np.arange(n)
+    if n > (size := max(2048, 16 * k)):
+        pool, weights = _seed_pool(sample, size, rng)
+    points = Points(sample.generator, sample.block.X[pool].astype(float))
+
+    def divergences(rows: Array) -> Array:
+        return points.divergences(sample.inside(sample.rows(pool[rows])))
+
+    return pool[plus_plus(divergences, weights, k, n_starts, rng, 2 + int(np.log(k)))]
+
+
+def _seed_pool(sample: Sample, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """About ``size`` rows and their weights, with the outlying rows all but certain."""
+    weights = sample.weights
+    cells = Cells(sample.generator, sample.inside((weights / weights.sum() @ sample.block.X)[None]))
+    pull = weights * cells.gaps(sample.block, np.zeros(len(weights), np.int32))
+    shares = weights / weights.sum() + (pull / pull.sum() if 0 < pull.sum() < np.inf else 0)
+    chances = np.minimum(shares * (size / 2), 1)
+    pool = np.flatnonzero(rng.random(len(weights)) < chances)
+    return pool, weights[pool] / chances[pool]
+
+
+def _sample(table: Table, k: int, width: float, rng: np.random.Generator) -> Sample:
+    """All rows if they are few. Otherwise a weighted sample that stands for the whole table.
+
+    A uniform sample misses small, distant groups, which matter most. So it only yields rough
+    centres, and then rows are drawn half by weight and half by their divergence from these.
+    """
+    source = table.source
+    size = int(max(min(max(8192, 256 * k), _SAMPLE_CELLS / width), 32 * k, 1024))
+    if source.n_rows <= 2 * size:
+        return Sample(source.sample(source.n_rows, rng), table)
+    pilot = Sample(source.sample(size // 2, rng), table)
+    rough = pilot.descend(pilot.rows(_seeds(pilot, k, 1, "k-means++", rng)[0]), 1e-1)
+    per_weight = size / 2 / rough.weights.sum()
+    per_gap = size / 2 / rough.objective if rough.objective > 0 else np.inf
+    cells = Cells(table.generator, pilot.inside(rough.means))
+    drawn = source.map(partial(_drawn, cells, per_weight, per_gap, rng.random()))
+    return Sample(Block.join(list(drawn)), table)
+
+
+@np.errstate(all="ignore")
+def _drawn(cells: Cells, per_weight: float, per_gap: float, phase: float, block: Block) -> Block:
+    """Each row's lot follows from its number alone, so where the blocks end makes no difference."""
+    if not len(block):
+        return replace(block, weights=block.w)
+    gaps, weights = cells.gaps(block, cells.labels(block)), block.w
+    chances = np.minimum(weights * (per_weight + np.where(gaps > 0, gaps * per_gap, 0)), 1)
+    lots = phase + _GOLDEN * np.arange(block.first_row, block.first_row + len(block))
+    rows = np.flatnonzero(lots - np.floor(lots) < chances)
+    return replace(block[rows], weights=weights[rows] / chances[rows])

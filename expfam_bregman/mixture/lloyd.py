@@ -1,0 +1,243 @@
+"""Lloyd's iteration for any Bregman divergence, over any source of blocks."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from expfam_bregman._types import Array
+from expfam_bregman.convex.legendre import CANCELLATION, Legendre
+from expfam_bregman.convex.pairwise import _row_values
+from expfam_bregman.engine.blocks import Block, Source
+from expfam_bregman.engine.driver import Run, iterate
+from expfam_bregman.engine.progress import Progress
+from expfam_bregman.mixture.voronoi import Cells
+
+Box: TypeAlias = tuple[Array, Array]
+
+_BOUNDED_ROWS = 1 << 23  # Bounds take 8 bytes a row, and are kept for at most this many.
+_PIECE = 1 << 15
+
+
+@dataclass(frozen=True)
+class Table:
+    """Validated rows under a generator, with the totals that no centre changes.
+
+    Sums are taken about ``origin``, which is zero unless the generator ignores shifts. ``total``
+    is Σ w·φ(x − origin), and ``size`` the sum of the magnitudes of its terms.
+    """
+
+    source: Source
+    generator: Legendre
+    origin: Array
+    is_sparse: bool
+    total: float
+    size: float
+
+    @classmethod
+    def of(cls, source: Source, generator: Legendre, origin: Array, is_sparse: bool) -> "Table":
+        total, size = source.total(partial(_potential, generator, origin))
+        return cls(source, generator, origin, is_sparse, total, size)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _potential(generator: Legendre, origin: Array, block: Block) -> Array:
+    block = block.counted()
+    if sparse.issparse(block.X):
+        return np.array(_row_values(generator, block.X)) @ block.w
+    out, shifted = np.zeros(2), origin.any()
+    for piece in block.pieces(_PIECE // len(origin)):
+        terms = generator.value(piece.X - origin if shifted else piece.X.astype(float, copy=False))
+        if piece.weights is not None:
+            terms = terms * piece.weights[:, None]
+        total = terms.sum()
+        out += total, total if generator.shift_invariant else np.abs(terms).sum()
+    return out
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Centres, and the groups of rows that are nearest to them.
+
+    An empty group's mean is its centre. ``objective`` comes from the totals alone and is good to
+    about ``noise``. ``shift`` is the sum of the divergences by which the centres last moved.
+    """
+
+    cells: Cells
+    means: Array
+    weights: Array
+    objective: float
+    noise: float
+    shift: float = np.inf
+
+    @property
+    def centers(self) -> Array:
+        return self.cells.centers
+
+
+class Passes:
+    """Sums for each cell. This kind keeps nothing for the rows, so it serves every source."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+
+    def sums(self, cells: Cells) -> Array:
+        return self.table.source.total(partial(_sums, cells, self.table.origin))
+
+    def labels(self, cells: Cells) -> Array:
+        """The labels of the last pass, which was made with ``cells``."""
+        return self.table.source.stack(cells.labels)
+
+
+def _sums(cells: Cells, origin: Array, block: Block) -> Array:
+    return cells.assign(block, np.full(len(block), -1, np.int32), origin)
+
+
+class PrunedPasses(Passes):
+    """The same sums, updated by the rows that change cell. Bounds show most rows to stay."""
+
+    def __init__(self, table: Table, k: int) -> None:
+        super().__init__(table)
+        n = table.source.n_rows
+        # The drift costs about as much as scoring 8·k rows, and memory for k² numbers.
+        pays = not table.is_sparse and n >= max(4096, 32 * k) and 1 < k <= 1024
+        self._labels = np.empty(n, np.int32)
+        self._bounds = np.zeros((min(n, _BOUNDED_ROWS) if pays else 0, 2), np.float32)
+        self._last: tuple[Cells, Array, Array] | None = None
+
+    def sums(self, cells: Cells) -> Array:
+        if self._last is not None:
+            old, sums, peak = self._last
+            drift = cells.drift(old, self._reach(len(sums))) if len(self._bounds) else None
+            sums = sums + self.table.source.total(partial(self._assign, cells, drift))
+            sums[sums[:, -1] == 0] = 0.0
+            # A sum that has fallen far below what it was has lost digits, or an exact zero.
+            size = self._size(sums)
+            if not (size < CANCELLATION * peak)[sums[:, -1] > 0].any():
+                self._last = cells, sums, np.maximum(peak, size)
+                return sums
+        self._labels.fill(-1)
+        sums = self.table.source.total(partial(self._assign, cells, None))
+        self._last = cells, sums, self._size(sums)
+        return sums
+
+    def labels(self, cells: Cells) -> Array:
+        return self._labels
+
+    def _assign(self, cells: Cells, drift: Array | None, block: Block) -> Array:
+        rows = slice(block.first_row, block.first_row + len(block))
+        bounds = self._bounds[rows] if rows.stop <= len(self._bounds) else None
+        return cells.assign(block, self._labels[rows], self.table.origin, bounds, drift)
+
+    def _size(self, sums: Array) -> Array:
+        size = np.abs(sums[:, :-1])
+        if self.table.generator.shift_invariant:
+            return np.column_stack([size[:, :-1].max(axis=1), size[:, -1]])
+        return size
+
+    def _reach(self, k: int) -> Array:
+        """A radius that holds nearly all rows of each cell."""
+        some = slice(0, len(self._bounds), 1 + len(self._bounds) // (64 * k))
+        reach, radii = np.zeros(k, np.float32), self._bounds[some, 1]
+        np.maximum.at(reach, self._labels[some], np.where(radii < np.inf, radii, 0))
+        return 1.2 * reach
+
+
+def passes_for(table: Table, k: int) -> Passes:
+    return PrunedPasses(table, k) if type(table.source) is Source else Passes(table)
+
+
+def lloyd(
+    passes: Passes,
+    centers: Array,
+    *,
+    max_iter: int,
+    tol: float = 0.0,
+    box: Box | None = None,
+    progress: Progress | None = None,
+) -> Run[Partition]:
+    """Move each centre to the mean of its cell, within ``box``, until none moves.
+
+    It also stops once the divergences by which the centres moved add up to at most ``tol`` times
+    the objective for each cell of the table.
+    """
+    table = passes.table
+    following = centers
+
+    def stop(state: Partition, history: Any) -> bool:
+        nonlocal following
+        following = state.means if state.weights.all() else _reseed(table, state)
+        if box is not None:
+            following = np.clip(following, *box)
+        scale = (state.objective - state.noise) / (state.weights.sum() * centers.shape[1])
+        small = state.shift <= tol * scale < np.inf and state.weights.all()
+        return bool(small) or np.array_equal(following, state.centers)
+
+    def step(state: Partition) -> Partition:
+        generator, old = table.generator, state.cells
+        shift = generator.bregman(following, old.centers).sum() if tol else np.inf
+        cells = Cells(generator, following, None if table.is_sparse else old.units)
+        return _partition(table, cells, passes.sums(cells), shift)
+
+    cells = Cells(table.generator, centers)
+    first = _partition(table, cells, passes.sums(cells), np.inf)
+    return iterate(step, first, stop=stop, max_iter=max_iter, progress=progress)
+
+
+@np.errstate(all="ignore")
+def _partition(table: Table, cells: Cells, sums: Array, shift: float) -> Partition:
+    """Σ w·D(x, c) = Σ w·φ(x) − Σ W·φ(mean) + Σ W·D(mean, c), which needs no look at the rows."""
+    generator, weights = table.generator, sums[:, -2]
+    means = table.origin + sums[:, :-2] / weights[:, None]
+    if not weights.all():
+        means[weights == 0] = cells.centers[weights == 0]
+    if not generator.shift_invariant:
+        means = np.clip(means, generator.domain.low, generator.domain.high)
+    between = weights @ generator.value(means - table.origin).sum(axis=1)
+    off_centre = weights @ generator.bregman(means, cells.centers).sum(axis=1)
+    objective = max(table.total - between, 0.0) + off_centre
+    return Partition(cells, means, weights, float(objective), 1e-13 * table.size, float(shift))
+
+
+def inertia(table: Table, state: Partition) -> float:
+    """The objective to nine digits or more: from the rows, if the totals cancel."""
+    if 1e9 * state.noise < state.objective < np.inf:
+        return state.objective
+    return table.source.total(state.cells.inertia)
+
+
+def _reseed(table: Table, state: Partition) -> Array:
+    """Put the centres of empty cells on the rows that are farthest from their own centres.
+
+    If every row is at its centre, there are too few distinct rows, and the spare centres stay.
+    """
+    empty, means, weights = np.flatnonzero(state.weights == 0), state.means.copy(), state.weights
+    found: list[tuple[float, int, float, Array]] = []
+    for more in table.source.map(partial(_farthest, state.cells, table.origin, len(empty))):
+        found = sorted(found + more, key=lambda row: -row[0])[: len(empty)]
+    for j, (_, donor, weight, row) in zip(empty, found, strict=False):
+        means[j] = row
+        if weight <= weights[donor] / 2:
+            rest = means[donor] + (means[donor] - row) * (weight / (weights[donor] - weight))
+            if (table.generator.domain.interior.contains(rest) | (rest == means[donor])).all():
+                means[donor], weights = rest, weights - weight * (np.arange(len(means)) == donor)
+    return means
+
+
+def _farthest(
+    cells: Cells, origin: Array, count: int, block: Block
+) -> list[tuple[float, int, float, Array]]:
+    block = block.counted()
+    if not len(block):
+        return []
+    labels = cells.labels(block)
+    gaps = cells.gaps(block, labels)
+    rows = np.argsort(-gaps, kind="stable")[:count]
+    X, centers = block[rows].dense.astype(float), cells.centers[labels[rows]]
+    # The mean of equal rows can differ from them by rounding.
+    rounding = 1e-10 * np.abs(centers - origin) + 2 * np.spacing(np.abs(centers))
+    apart = (np.abs(X - centers) > rounding).any(axis=1)
+    weights = block.w
+    return [(gaps[i], labels[i], weights[i], x) for i, x in zip(rows[apart], X[apart], strict=True)]
