@@ -18,7 +18,7 @@ class Design:
 
     def __init__(self, matrix: Matrix) -> None:
         convert = sparse.csr_array if sparse.issparse(matrix) else np.asarray
-        self.matrix = convert(matrix, dtype=float)
+        self.matrix: Matrix = convert(matrix, dtype=float)
         self.shape: tuple[int, int] = self.matrix.shape
 
     def combine(self, multipliers: Array) -> Array:
@@ -28,6 +28,12 @@ class Design:
     def moments(self, mass: Array) -> Array:
         """Fᵀ·mass, one value for each feature."""
         return mass @ self.matrix
+
+    def column(self, index: int) -> Array:
+        """One feature's value in each cell."""
+        if sparse.issparse(self.matrix):
+            return self.matrix[:, [index]].toarray().ravel()
+        return self.matrix[:, index]
 
     def sizes(self, mass: Array, power: int = 1) -> Array:
         """The moments of |F|^power."""

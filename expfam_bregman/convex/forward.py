@@ -21,6 +21,8 @@ _EPS = np.finfo(float).eps
 _DIRECT_LIMIT = 1000
 # Added to a Hessian of unit diagonal, so that redundant features do no harm.
 _RIDGE = 1e-13
+# A residual this small that has stopped falling is rounding error.
+_NOISE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -87,13 +89,14 @@ def project_forward(
                 f"The start lies outside the domain of the {generator.name!r} divergence: natural "
                 f"coordinates must be in {dual.domain} and give a finite point. Start from zeros."
             )
-        n_iter = 0
+        n_iter, previous = 0, np.inf
         while True:
             gap = design.moments(w * point) - target
             slack = bounded & (multipliers == 0) & (gap < 0)
             residual = relative_residual(design, np.where(slack, 0.0, gap), target, point, w)
-            if not residual > tol or n_iter == max_iter:
+            if not residual > tol or n_iter == max_iter or previous <= residual < _NOISE:
                 break
+            previous = residual
             room = np.where(bounded, -multipliers, np.inf)
             direction = _newton(design, w * dual.curvature(natural), w, gap, room, residual)
             change = design.combine(direction) if everywhere else design.combine(direction) * live

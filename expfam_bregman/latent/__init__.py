@@ -1,0 +1,1 @@
+"""Latent-variable models under any separable divergence: AM-IS, quadrature and its applications."""

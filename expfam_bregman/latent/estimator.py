@@ -1,0 +1,312 @@
+"""AM-IS for a table of raw columns."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.special import logsumexp
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from expfam_bregman._types import Array, Seed
+from expfam_bregman.convex.generators import Entropy, Square
+from expfam_bregman.convex.legendre import Separable
+from expfam_bregman.engine import checks
+from expfam_bregman.engine.driver import warn_unconverged
+from expfam_bregman.engine.progress import Progress
+from expfam_bregman.latent import columns, starts
+from expfam_bregman.latent.alternate import Settings
+from expfam_bregman.latent.backward import project_backward
+from expfam_bregman.latent.columns import Discrete
+from expfam_bregman.latent.grids import Grid, default_bandwidth
+from expfam_bregman.latent.model import NonNegativeSquare, as_separable
+from expfam_bregman.latent.refine import Checked
+from expfam_bregman.latent.solver import SHARE
+from expfam_bregman.latent.tabular import GRID_TOL, Basis, Table, doubts, fit_table
+
+
+class LatentBregman(DensityMixin, BaseEstimator):
+    """Latent classes for discrete and continuous columns, fitted by AM-IS.
+
+    Class k has the density g(φ′(q₀) + λₖ·h(y)), with g the inverse of the divergence's φ′. Under
+    "kl" the default features give latent class and latent profile analysis, for any number of
+    columns. Other divergences fit a smoothed histogram, and suit about four continuous columns.
+
+    Parameters
+    ----------
+    n_components : int
+    divergence : any separable divergence
+        "squared" is fitted with non-negative densities, without which it cannot cluster.
+    features : "auto", "indicators", "polynomial", "cosine" or callable
+        "auto" takes indicators for discrete columns and polynomials for continuous ones.
+        "indicators" cuts continuous columns at quantiles. Text always gets indicators. A callable
+        maps an (n, d) array, with text coded 0, 1, ..., to (n, m) features.
+    degree : int
+        Features for each column: by default 2 powers, 7 indicators for 8 bins, or 4 cosines (2 if
+        there is only one column).
+    discrete : "auto", bool, or a list of column names or positions
+        "auto" takes numbers as discrete if they are whole and span less than ten.
+    bounds : dict from column to (low, high)
+        The domain of a continuous column. It is the data's range and a tenth more at each end by
+        default, or the whole line for quadratics under "kl". The density is zero outside.
+    smoothing : float
+        The share of the weight that is spread over the domain, which keeps multipliers finite. By
+        default 1e-6, or 0.05 for a divergence that does not allow zeros.
+    bandwidth : float
+        Outside "kl", that of the Gaussian kernel in standard deviations; 0 gives a histogram.
+    n_nodes : int
+        Nodes on each continuous axis of the first grid, which is refined as needed.
+    n_init, select, max_iter, tol, random_state, n_jobs, verbose
+        As for :func:`amis`.
+
+    Attributes
+    ----------
+    weights_ : (n_components,), decreasing
+    multipliers_ : (n_components, 1 + m)
+    labels_, log_likelihood_, n_parameters_, objective_, divergence_to_q0_, history_, residual_,
+    grid_error_, restarts_, n_iter_, converged_
+
+    Examples
+    --------
+    >>> table = pd.DataFrame({"size": [1.1, 0.9, 1.3, 5.2, 4.7], "colour": list("rrbgg")})
+    >>> model = LatentBregman(2, random_state=0).fit(table)
+    >>> model.labels_, model.weights_.round(3)
+    (array([0, 0, 0, 1, 1]), array([0.6, 0.4]))
+    """
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        divergence: Any = "kl",
+        features: str | Callable[[Array], ArrayLike] = "auto",
+        *,
+        degree: int | None = None,
+        discrete: Any = "auto",
+        bounds: Mapping[Any, tuple[float, float]] | None = None,
+        smoothing: float | None = None,
+        bandwidth: float | None = None,
+        n_nodes: int | None = None,
+        n_init: int = 10,
+        select: str = "fit",
+        max_iter: int = 1000,
+        tol: float = 1e-7,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        verbose: bool | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.divergence = divergence
+        self.features = features
+        self.degree = degree
+        self.discrete = discrete
+        self.bounds = bounds
+        self.smoothing = smoothing
+        self.bandwidth = bandwidth
+        self.n_nodes = n_nodes
+        self.n_init = n_init
+        self.select = select
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to an array or data frame. A weight counts as that many copies of its row."""
+        frame = self._frame(X, reset=True)
+        weights = checks.check_weights(sample_weight, len(frame))
+        weights = np.ones(len(frame)) if weights is None else weights
+        counted = frame if weights.all() else frame[weights > 0]
+        table = self._table(counted, weights[weights > 0])
+        with Progress("LatentBregman", self.verbose) as progress:
+            fit = self._solve(table, progress)
+        state, n_classes = fit.run.state, table.n_classes
+        mass = state.moments.reshape(n_classes, -1)[:, 0]
+        order = np.argsort(-mass, kind="stable")
+        self.weights_ = mass[order] / mass.sum()
+        self.multipliers_ = state.multipliers.reshape(n_classes, -1)[order]
+        self.objective_, self.history_ = state.objective, fit.run.history
+        self.divergence_to_q0_ = fit.problem.divergence_to_q0(state)
+        self.residual_, self.grid_error_, self.restarts_ = state.residual, fit.error, fit.restarts
+        self.n_iter_, self.converged_ = fit.run.n_iter, fit.run.converged
+        self.n_parameters_ = self.multipliers_.size - 1
+        self._log_mass = float(np.log(mass.sum()))
+        self._grid: Grid | None = None
+        if not self._is_kl():
+            self._keep_histogram(table, fit)
+
+        memberships = self._memberships(self._encode(frame, lenient=weights == 0))
+        self.labels_ = memberships.argmax(axis=1)
+        self.log_likelihood_ = float(weights[weights > 0] @ self._log_density(counted))
+        self._profile(counted, (memberships * (weights / weights.max())[:, None])[weights > 0])
+        self._warn(table, fit, order)
+        return self
+
+    def fit_predict(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> Array:
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def predict(self, X: Any) -> Array:
+        """The class with the largest membership, of shape (n,)."""
+        return self.predict_proba(X).argmax(axis=1)
+
+    def predict_proba(self, X: Any) -> Array:
+        """Memberships by the backward projection, (n, n_components). Under KL, Bayes' rule."""
+        return self._memberships(self._encode(self._frame(X)))
+
+    def score_samples(self, X: Any) -> Array:
+        """The log-density of each row in the data's units. Outside KL it is constant on bins."""
+        return self._log_density(self._frame(X))
+
+    def density(self, X: Any) -> Array:
+        """The fitted density of each row, which sums and integrates to one."""
+        return np.exp(self.score_samples(X))
+
+    def score(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> float:
+        """The mean log-density, which unlike ``objective_`` compares across divergences."""
+        scores = self.score_samples(X)
+        weights = checks.check_weights(sample_weight, len(scores))
+        if weights is None:
+            return float(scores.mean())
+        return float(np.average(scores[weights > 0], weights=weights[weights > 0]))
+
+    def summary(self) -> pd.DataFrame:
+        """For each class its weight, its means of numeric columns and its shares of text levels."""
+        check_is_fitted(self)
+        values = np.column_stack([self.weights_, self._profiles])
+        return pd.DataFrame(values, columns=["weight", *self._profile_names]).rename_axis("class")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = True
+        return tags
+
+    def _generator(self) -> Separable:
+        generator = as_separable(self.divergence)
+        return NonNegativeSquare() if isinstance(generator, Square) else generator
+
+    def _is_kl(self) -> bool:
+        return isinstance(self._generator(), Entropy)
+
+    def _basis(self) -> Basis:
+        function = self.features if callable(self.features) else None
+        return Basis(self.columns_, function, *self._standard)
+
+    def _frame(self, X: Any, reset: bool = False) -> pd.DataFrame:
+        if not reset:
+            check_is_fitted(self)
+        checks.refuse_lazy(X, "LatentBregman")
+        keep = isinstance(X, pd.DataFrame) and X.size > 0
+        options = (
+            {"skip_check_array": True} if keep else {"dtype": None, "ensure_all_finite": False}
+        )
+        if isinstance(X, list):  # NumPy would turn the numbers beside any text into text.
+            X = np.array(X, dtype=object)
+        frame = pd.DataFrame(validate_data(self, X, reset=reset, **options)).infer_objects()
+        frame.columns = getattr(self, "feature_names_in_", range(frame.shape[1]))
+        columns.check_complete(frame)
+        return frame
+
+    def _encode(self, frame: pd.DataFrame, lenient: Array | None = None) -> Array:
+        """Codes of shape (n, d). In ``lenient`` rows, an unseen level counts as the first."""
+        codes = np.empty(frame.shape, order="F")
+        for j, column in enumerate(self.columns_):
+            codes[:, j] = column.encode(frame.iloc[:, j], lenient)
+        return codes
+
+    def _table(self, frame: pd.DataFrame, weights: Array) -> Table:
+        generator, function = self._generator(), callable(self.features)
+        n_classes = checks.check_count(self.n_components, "n_components")
+        if not function:
+            checks.check_choice(self.features, "features", ("auto", *columns.DEGREES))
+        for name in ("degree", "n_nodes"):
+            if getattr(self, name) is not None:
+                checks.check_count(getattr(self, name), name)
+        smoothing = self.smoothing
+        if smoothing is None:
+            smoothing = 1e-6 if generator.domain.contains(0.0) else 0.05
+        # With one column, a class of four cosines could take two bumps for itself.
+        lone_cosine = self.degree is None and self.features == "cosine" and frame.shape[1] == 1
+        self.columns_ = columns.describe_all(
+            frame,
+            weights / weights.max(),
+            self.discrete,
+            self.bounds,
+            basis="auto" if function else self.features,
+            degree=2 if lone_cosine else self.degree,
+            may_be_unbounded=self._is_kl() and not function,
+        )
+        codes, shares = starts.collapse(self._encode(frame), weights)
+        starts.require_distinct(len(codes), n_classes, len(frame))
+        self._standard: tuple[Any, Any] = (0.0, 1.0)
+        if function:
+            self._standard = starts.moments_of_columns(self._basis()(codes)[:, 1:], shares)
+        smoothing = checks.check_number(smoothing, "smoothing", SHARE)
+        return Table(codes, shares, self._basis(), generator, n_classes, smoothing, self.n_nodes)
+
+    def _solve(self, table: Table, progress: Progress) -> Checked:
+        settings = Settings(self.tol, self.max_iter, select=self.select, n_jobs=self.n_jobs)
+        n_init = checks.check_count(self.n_init, "n_init")
+        rng, bandwidth = checks.as_generator(self.random_state), self.bandwidth
+        if bandwidth is None:
+            bandwidth = default_bandwidth(len(table.codes), sum(table.continuous))
+        bandwidth = None if self._is_kl() else checks.check_number(bandwidth, "bandwidth")
+        return fit_table(table, bandwidth, n_init, settings, rng, progress)
+
+    def _keep_histogram(self, table: Table, fit: Checked) -> None:
+        rows = fit.problem.rows
+        self._grid = table.joint_grid(fit.level)
+        self._empirical = fit.problem.empirical
+        heights = rows.density(fit.run.state.multipliers).sum(axis=1)
+        # A clipped model is zero in places, even at some of the data.
+        heights = np.maximum(heights, min(table.smoothing, 1e-6) * heights.mean())
+        self._heights = heights / (heights @ self._grid.weights)
+
+    def _natural(self, codes: Array) -> Array:
+        """θ − φ′(q₀), computed in blocks so that the features of all rows never exist at once."""
+        basis, blocks = self._basis(), np.array_split(codes, len(codes) // 2**15 + 1)
+        return np.concatenate([basis(block) @ self.multipliers_.T for block in blocks])
+
+    def _memberships(self, codes: Array) -> Array:
+        level = np.ones(len(codes))
+        if self._grid is not None:
+            level = self._empirical[self._grid.locate(codes)]
+            level = np.maximum(level, self._empirical[self._empirical > 0].min())
+        even = np.ones(len(self.weights_))
+        p = np.abs(project_backward(self._generator(), self._natural(codes), level, even))
+        return p / (p @ even)[:, None]
+
+    def _log_density(self, frame: pd.DataFrame) -> Array:
+        codes = self._encode(frame)
+        if self._grid is None:
+            scores = logsumexp(self._natural(codes), axis=1) + self._basis().log_prior(codes)
+            scores -= self._log_mass + np.log(len(self.weights_))
+        else:
+            with np.errstate(divide="ignore"):
+                scores = np.log(self._heights[self._grid.locate(codes)])
+        for j, column in enumerate(self.columns_):
+            scores -= column.log_width(frame.iloc[:, j])
+        return scores
+
+    def _profile(self, frame: pd.DataFrame, mass: Array) -> None:
+        mass = mass / np.maximum(mass.sum(axis=0), np.finfo(float).tiny)
+        self._profile_names, parts = [], []
+        for j, column in enumerate(self.columns_):
+            if isinstance(column, Discrete) and column.is_text:
+                codes = column.encode(frame.iloc[:, j]).astype(int)
+                self._profile_names += [f"{column.name}={level}" for level in column.levels]
+                parts.append([np.bincount(codes, own, column.n_levels) for own in mass.T])
+            else:
+                self._profile_names.append(str(column.name))
+                parts.append(frame.iloc[:, j].to_numpy(dtype=float) @ mass)
+        self._profiles = np.column_stack(parts)
+
+    def _warn(self, table: Table, fit: Checked, order: Array) -> None:
+        if not self.converged_:
+            warn_unconverged("LatentBregman", self.max_iter)
+        if self._is_kl():  # Otherwise the bins are part of the model.
+            fit.warn_above(GRID_TOL, "Raise n_nodes, or use smoother features.")
+        for message in doubts(table, fit, order):
+            warnings.warn(message, stacklevel=3)

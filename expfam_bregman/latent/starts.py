@@ -1,0 +1,68 @@
+"""Distinct rows, subsamples and first memberships, for the estimators."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.cluster import kmeans_plusplus
+
+from expfam_bregman._types import Array
+
+
+def collapse(rows: Array, weights: Array) -> tuple[Array, Array]:
+    """The distinct rows of positive weight in sorted order, and their shares of the weight.
+
+    Repeating a row and raising its weight then give the same fit, from the same seed.
+    """
+    rows, weights = rows[weights > 0], weights[weights > 0] / weights.max()
+    rank: Any = np.zeros(len(rows), dtype=np.int64)
+    for column in rows.T:
+        codes, values = pd.factorize(column, sort=True)
+        if rank.max() >= 2**62 // len(values):
+            rank = pd.factorize(rank, sort=True)[0]
+        rank = rank * len(values) + codes
+        if len(values) == len(rows):
+            break
+    _, first, rank = np.unique(rank, return_index=True, return_inverse=True)
+    return rows[first], np.bincount(rank, weights) / weights.sum()
+
+
+def subsample(shares: Array, most: int, rng: np.random.Generator) -> tuple[Array | slice, Array]:
+    """At most ``most`` rows, and shares with which they stand for all the rows."""
+    if len(shares) <= most:
+        return slice(None), shares
+    counts = rng.multinomial(most, shares / shares.sum())
+    return np.flatnonzero(counts), counts[counts > 0] / most
+
+
+def seeded_shares(
+    points: Array, shares: Array, n_classes: int, rng: np.random.Generator, n_moves: int = 2
+) -> Array:
+    """Nearly hard memberships of random centres, which move ``n_moves`` times to their means."""
+    seed = int(rng.integers(2**31))
+    centers = kmeans_plusplus(points, n_classes, sample_weight=shares, random_state=seed)[0]
+    for _ in range(n_moves + 1):
+        nearest = (points @ centers.T - (centers**2).sum(axis=1) / 2).argmax(axis=1)
+        members = nearest[:, None] == np.arange(n_classes)
+        mass = members.T * shares
+        filled = mass.any(axis=1)
+        centers[filled] = mass[filled] @ points / mass[filled].sum(axis=1, keepdims=True)
+    return 0.99 * members + 0.01 / n_classes
+
+
+def require_distinct(n_distinct: int, n_classes: int, n_samples: int) -> None:
+    if n_distinct < n_classes:
+        raise ValueError(
+            f"{n_classes} classes cannot be fitted to {n_distinct} distinct rows "
+            f"(n_samples={n_samples}). Ask for fewer."
+        )
+
+
+def moments_of_columns(values: Array, shares: Array) -> tuple[Array, Array]:
+    """Weighted means and standard deviations, with 1 for the latter of a constant column."""
+    mean = shares @ values
+    reach = np.abs(values - mean).max(axis=0)
+    constant = np.ptp(values, axis=0) == 0
+    reach = np.where(constant, 1.0, reach)  # Squares of huge or tiny units would leave the floats.
+    deviation = reach * np.sqrt(shares @ ((values - mean) / reach) ** 2)
+    return mean, np.where(constant, 1.0, deviation)

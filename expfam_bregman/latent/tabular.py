@@ -1,0 +1,240 @@
+"""Pose a coded table as an AM-IS problem with latent classes, and solve it."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from expfam_bregman._types import Array
+from expfam_bregman.convex.legendre import Separable
+from expfam_bregman.engine.driver import Run
+from expfam_bregman.engine.progress import Progress
+from expfam_bregman.latent import grids
+from expfam_bregman.latent.alternate import Restarts, Settings, alternate, finish, resume, search
+from expfam_bregman.latent.classes import ClassFeatures
+from expfam_bregman.latent.columns import Column, Continuous, Discrete, quantile_cuts
+from expfam_bregman.latent.factorised import Factor, FactorisedModel, GaussianFactor, GridFactor
+from expfam_bregman.latent.grids import Grid, Levels, Panels
+from expfam_bregman.latent.model import AdditiveModel
+from expfam_bregman.latent.problem import Problem, State
+from expfam_bregman.latent.refine import Checked, refine
+from expfam_bregman.latent.starts import moments_of_columns, seeded_shares, subsample
+
+GRID_TOL = 1e-4
+_RACE_ROWS = 10_000
+_REMEDY = (
+    "A callable, or a divergence other than 'kl', needs one grid over all the columns. Use fewer "
+    "columns or n_nodes, or 'kl' with ready-made features, which has no such limit."
+)
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The features h of coded rows: each column's own, or a ``function`` of whole rows.
+
+    A function's values are reduced by ``center`` and divided by ``scale``.
+    """
+
+    columns: tuple[Column, ...]
+    function: Callable[[Array], Any] | None = None
+    center: Array | float = 0.0
+    scale: Array | float = 1.0
+
+    def __call__(self, codes: Array) -> Array:
+        """Shape (n, 1 + m), with the constant first."""
+        pairs = list(zip(self.columns, codes.T, strict=True))
+        if self.function is None:
+            return np.column_stack([np.ones(len(codes)), *(c.expand(v) for c, v in pairs)])
+        values = np.asarray(self.function(np.column_stack([c.decode(v) for c, v in pairs])), float)
+        if values.ndim != 2 or len(values) != len(codes) or not np.isfinite(values).all():
+            raise ValueError(
+                f"features must return finite values of shape ({len(codes)}, n_features) "
+                f"throughout the columns' bounds; got shape {values.shape}. See bounds."
+            )
+        return np.column_stack([np.ones(len(codes)), (values - self.center) / self.scale])
+
+    def log_prior(self, codes: Array) -> Array:
+        """log q₀(y): standard normal along an unbounded column, and uniform along any other."""
+        total = np.zeros(len(codes))
+        for column, values in zip(self.columns, codes.T, strict=True):
+            if isinstance(column, Discrete):
+                total -= np.log(column.n_levels)
+            else:
+                total -= np.log(2) if column.bounded else (values**2 + np.log(2 * np.pi)) / 2
+        return total
+
+
+@dataclass(frozen=True)
+class Table:
+    """Distinct coded rows with their ``shares`` of the weight, and how to model them."""
+
+    codes: Array
+    shares: Array
+    basis: Basis
+    generator: Separable
+    n_classes: int
+    smoothing: float
+    n_nodes: int | None
+
+    @property
+    def continuous(self) -> list[bool]:
+        return [isinstance(column, Continuous) for column in self.basis.columns]
+
+    @cached_property
+    def width(self) -> int:
+        return self.basis(self.codes[:1]).shape[1]
+
+    def exact_problem(self, level: int) -> Problem:
+        """Under KL: moments at the rows themselves, and integrals factor by factor."""
+        factors: list[Factor] = []
+        if self.basis.function is not None:
+            grid = self.joint_grid(level, order=4)
+            factors.append(GridFactor(self.basis(grid.points)[:, 1:], grid.weights))
+        else:
+            factors.extend(self._factor(j, level) for j in range(self.codes.shape[1]))
+        model = FactorisedModel(factors, self.n_classes)
+        pseudo = self.smoothing * model.summary(np.zeros(self._rows.n_features))[1]
+        return Problem(model, self._rows, (1 - self.smoothing) * self.shares, pseudo)
+
+    def gridded_problem(self, level: int, bandwidth: float) -> Problem:
+        """Under any divergence: a smoothed histogram on one grid."""
+        grid, widths = self.joint_grid(level), bandwidth * self._deviations
+        masses = grid.masses(self.codes, self.shares, widths)
+        # Bernoulli and Bose-Einstein fits depend on units: take those in which the peak is near ½.
+        first = self.joint_grid(0)
+        peak = first.masses(self.codes, self.shares, widths).max() if level else masses.max()
+        cell = 2 * peak * first.size / grid.size if any(self.continuous) else 1.0
+        features = ClassFeatures(self.basis(grid.points), self.n_classes)
+        model = AdditiveModel(features, self.generator, weights_y=cell, add_constant=False)
+        return Problem.on_table(model, masses / cell, self.smoothing)
+
+    def joint_grid(self, level: int, order: int = 1) -> Grid:
+        columns = self.basis.columns
+        n_discrete = math.prod(c.n_levels for c in columns if isinstance(c, Discrete))
+        grids.check_size(n_discrete, n_discrete, _REMEDY)
+        n = self.n_nodes or grids.nodes_per_axis(1e4 / n_discrete, sum(self.continuous), 8, 128)
+        grids.check_size(n, n, _REMEDY)
+        panels = Panels(np.linspace(-1, 1, math.ceil(n / order) + 1), order)
+        axes = (
+            Levels(np.arange(c.n_levels)) if isinstance(c, Discrete) else panels for c in columns
+        )
+        grid = Grid(tuple(axes)).refined(level)
+        grids.check_size(grid.size * self.n_classes, grid.size * self.width, _REMEDY)
+        return grid
+
+    def coordinates(self, codes: Array) -> Array:
+        """Points between which Euclidean distance is a fair first guess, whatever the units."""
+        parts = []
+        for column, values, deviation in zip(
+            self.basis.columns, codes.T, self._deviations, strict=True
+        ):
+            unordered = isinstance(column, Discrete) and column.is_text
+            parts.append(values[:, None] == np.unique(values) if unordered else values / deviation)
+        return np.column_stack(parts).astype(float)
+
+    @cached_property
+    def _deviations(self) -> Array:
+        return moments_of_columns(self.codes, self.shares)[1]
+
+    @cached_property
+    def _rows(self) -> AdditiveModel:
+        features = ClassFeatures(self.basis(self.codes), self.n_classes)
+        rows = AdditiveModel(features, self.generator, add_constant=False)
+        log_prior = self.basis.log_prior(self.codes) - np.log(self.n_classes)
+        rows.natural0 = np.repeat(log_prior, self.n_classes)
+        return rows
+
+    def _factor(self, j: int, level: int) -> Factor:
+        column = self.basis.columns[j]
+        if isinstance(column, Discrete):
+            nodes = np.arange(column.n_levels)
+            return GridFactor(column.expand(nodes).astype(float), np.ones(len(nodes)))
+        if not column.bounded:
+            return GaussianFactor()
+        # Half of the panels are even, and half follow the data.
+        n_panels = max(2, (self.n_nodes or 192) // 16)
+        cuts = quantile_cuts(self.codes[:, j], self.shares, n_panels)
+        grid = Grid((Panels(np.union1d(np.linspace(-1, 1, n_panels + 1), cuts), 8),)).refined(level)
+        return GridFactor(column.expand(grid.points[:, 0]), grid.weights)
+
+
+def fit_table(
+    table: Table,
+    bandwidth: float | None,
+    n_init: int,
+    settings: Settings,
+    rng: np.random.Generator,
+    progress: Progress,
+) -> Checked:
+    """Race the starts, finish the winner, check its grid. A ``bandwidth`` of None is for KL."""
+    exact = bandwidth is None
+
+    def build(level: int) -> Problem:
+        if bandwidth is None:
+            return table.exact_problem(level)
+        return table.gridded_problem(level, bandwidth)
+
+    def first(problem: Problem, level: int) -> tuple[Run[State], Restarts]:
+        track = problem
+        codes = table.codes if exact else table.joint_grid(level).points
+        if exact and len(codes) > _RACE_ROWS:
+            chosen, shares = subsample(table.shares, _RACE_ROWS, rng)
+            codes = codes[chosen]
+            track = replace(table, codes=codes, shares=shares).exact_problem(level)
+        points, shares = table.coordinates(codes), track.empirical / track.empirical.sum()
+        # Centres find classes that differ in location; the others find those that differ in shape.
+        starts = (
+            seeded_shares(points, shares, table.n_classes, child, n_moves=2 - i % 3)
+            if i % 3 < 2 and len(points) >= table.n_classes
+            else track.random_shares(child)
+            for i, child in enumerate(rng.spawn(n_init if table.n_classes > 1 else 1))
+        )
+        short = replace(settings, tol=max(settings.tol, 1e-4), max_iter=min(settings.max_iter, 25))
+        run, restarts = search(track, starts, short if settings.select == "fit" else settings)
+        if track is not problem:
+            return again(problem, run.state), restarts
+        return finish(problem, run, settings, progress), restarts
+
+    def again(problem: Problem, state: State) -> Run[State]:
+        return alternate(problem, resume(problem, state), settings, progress)
+
+    def affordable(level: int) -> bool:
+        if exact and table.basis.function is None:
+            return True
+        return table.joint_grid(0).refined(level).size <= (1e6 if exact else 5e4)
+
+    bounded = any(isinstance(c, Continuous) and c.bounded for c in table.basis.columns)
+    if not bounded or bandwidth == 0:
+        problem = build(0)
+        return Checked(problem, *first(problem, 0), level=0, error=0.0)
+    return refine(build, first, again, affordable, GRID_TOL if exact else 1e-2)
+
+
+def doubts(table: Table, fit: Checked, order: Array) -> Iterator[str]:
+    """What the user should know about a fit whose classes they see in the given ``order``."""
+    columns, state, n_classes = table.basis.columns, fit.run.state, table.n_classes
+    n_cells = math.prod(c.n_levels for c in columns if isinstance(c, Discrete))
+    if n_classes > 1 and not any(table.continuous) and len(state.multipliers) > n_cells:
+        yield (
+            f"The classes are not identified: {len(state.multipliers) - 1} parameters describe "
+            f"{n_cells} cells. Use more columns, fewer classes, or discrete=False."
+        )
+    elif not fit.problem.distinct(state):
+        yield "Some classes are alike or empty. Use fewer classes, other features, or 'kl'."
+    model = fit.problem.model
+    if not isinstance(model, FactorisedModel):
+        return
+    moments = state.moments.reshape(n_classes, -1)[order]
+    for column, factor, part in zip(columns, model.factors, model.parts, strict=False):
+        if isinstance(factor, GaussianFactor):
+            mean, square = (moments[:, part] / moments[:, :1]).T
+            floor = table.smoothing / n_classes / moments[:, 0] * (1 + mean**2)
+            for k in np.flatnonzero(square - mean**2 < 1.5 * floor):
+                yield (
+                    f"Class {k} is at the variance floor that smoothing sets in column "
+                    f"{column.name!r}. Its values there are repeated, or far closer together than "
+                    "the classes are."
+                )
