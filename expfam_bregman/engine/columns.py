@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pandas.api import types
+from scipy.sparse import issparse
 
 from expfam_bregman._types import Array
 
@@ -69,6 +70,30 @@ class Columns:
             for name, levels, x in zip(self.names, self.levels, X.T, strict=True)
         }
         return pd.DataFrame(cells)
+
+    def mend(self, X: Any, filled: Array) -> Any:
+        """A copy of a table in which the gaps of these columns take their cells from ``filled``."""
+        if hasattr(X, "to_pandas"):
+            return type(X)(self.mend(X.to_pandas(), filled))
+        if isinstance(X, pd.Series):
+            return self.mend(X.to_frame(), filled).iloc[:, 0].rename(X.name)
+        is_frame = isinstance(X, pd.DataFrame)
+        frame = X.copy() if is_frame else pd.DataFrame(X.toarray() if issparse(X) else X, copy=True)
+        places = self.find(tuple(frame.columns.tolist()), "The model")
+        for place, levels, cells in zip(places, self.levels, filled.T, strict=True):
+            column = frame.iloc[:, place]
+            if not (gaps := column.isna().to_numpy()).any():
+                continue
+            if levels is None:
+                column = pd.Series(cells, frame.index)
+            else:
+                if isinstance(column.dtype, pd.CategoricalDtype):
+                    new = [level for level in levels if level not in column.cat.categories]
+                    column = column.cat.add_categories(new)
+                column = column.astype(object) if gaps.all() else column.copy()
+                column.iloc[np.flatnonzero(gaps)] = [levels[int(code)] for code in cells[gaps]]
+            frame.isetitem(place, column)
+        return frame if is_frame else frame.to_numpy(copy=True)
 
 
 def _as_codes(x: Array) -> Array:

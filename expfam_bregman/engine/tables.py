@@ -93,7 +93,7 @@ def _as_table(X: Any, user: str) -> Any:
             raise ValueError(f"X has two columns named {X.columns[X.columns.duplicated()][0]!r}.")
         return X
     if np.ma.isMaskedArray(X):
-        X = X.astype(float).filled(np.nan)
+        X = np.ma.filled(X.astype(float), np.nan)
     if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"):
         X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, estimator=user)
     if sparse.issparse(X):

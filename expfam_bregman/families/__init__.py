@@ -1,1 +1,1 @@
-"""Exponential families. Each declares a cumulant, whose conjugate generates its divergence."""
+"""Noise models. Each declares a cumulant, whose conjugate generates its divergence."""

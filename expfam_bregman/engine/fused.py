@@ -1,0 +1,258 @@
+"""The fused pass: build the statistic, score it, share each row out and add up, a tile at a time.
+
+A tile is transposed, so that its rows lie along the vector lanes and every inner loop is long
+however few the columns and components are. Scores have the same layout, (components, rows).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+from scipy import sparse
+
+from expfam_bregman._types import Array, Matrix
+from expfam_bregman.engine.jit import frozen, kernel
+
+_NONE = -1
+_LOG_2 = 0.6931471805599453
+_LOWEST_SCORE = -600.0  # Smaller shares count as zero; their products would be slow subnormals.
+
+
+@dataclass(frozen=True)
+class Features:
+    """The statistic of some rows, in a form from which a tile is quick to build.
+
+    Feature f is a constant, a column of ``matrix − origin`` or a product of two earlier features,
+    as ``recipe[f]`` is (none, none), (column, none) or (feature, feature).
+    """
+
+    matrix: Matrix
+    origin: Array
+    recipe: Array
+
+    @classmethod
+    def of(
+        cls, *matrices: Matrix | None, origin: Array | None = None, pairs: Array | None = None
+    ) -> "Features":
+        """A constant, the columns of the matrices side by side, and the products of ``pairs``."""
+        matrix = _side_by_side([m for m in matrices if m is not None])
+        width = matrix.shape[1]
+        recipe = np.full((1 + width, 2), _NONE)
+        recipe[1:, 0] = np.arange(width)
+        shift = np.zeros(width)
+        if origin is not None:
+            shift[: len(origin)] = origin
+        return cls(matrix, shift, recipe if pairs is None else np.vstack([recipe, pairs + 1]))
+
+    @classmethod
+    def join(cls, parts: Sequence["Features"]) -> "Features":
+        """The features of several dense parts, one part after another."""
+        recipes, n_columns, n_features = [], 0, 0
+        for part in parts:
+            offset = np.where(part.recipe[:, 1:] == _NONE, n_columns, n_features)
+            recipes.append(np.where(part.recipe == _NONE, _NONE, part.recipe + offset))
+            n_columns, n_features = n_columns + len(part.origin), n_features + len(part.recipe)
+        matrix = _side_by_side([part.matrix for part in parts])
+        return cls(matrix, np.concatenate([part.origin for part in parts]), np.vstack(recipes))
+
+    @property
+    def is_sparse(self) -> bool:
+        """Sparse features have no origin and no products."""
+        return sparse.issparse(self.matrix)
+
+    def scores(self, coefficients: Array) -> Array:
+        """Coefficients (..., features) times each row's features: (..., rows)."""
+        flat = np.ascontiguousarray(coefficients).reshape(-1, len(self.recipe))
+        if self.is_sparse:
+            out = np.add((self.matrix @ flat[:, 1:].T).T, flat[:, :1], order="C")
+        else:
+            out = _scores(frozen(self.matrix), self.origin, self.recipe, flat)
+        return out.reshape(*coefficients.shape[:-1], self.matrix.shape[0])
+
+    def sums(self, shares: Array) -> Array:
+        """The sums of the features, weighted by ``shares`` (..., rows): (..., features)."""
+        flat = np.ascontiguousarray(shares).reshape(np.prod(shares.shape[:-1]), shares.shape[-1])
+        if self.is_sparse:
+            out = np.column_stack([flat.sum(axis=1), flat @ self.matrix])
+        else:
+            out = _sums(frozen(self.matrix), self.origin, self.recipe, flat)
+        return out.reshape(*shares.shape[:-1], len(self.recipe))
+
+    def expect(self, coefficients: Array, weights: Array) -> tuple[Array, Array]:
+        """``scores``, ``share_out`` and ``sums`` in one, for coefficients (starts, k, features).
+
+        Returns the sums, and for each start the weighted total of the rows' log-sum-exp.
+        """
+        matrix, coefficients = frozen(self.matrix), np.ascontiguousarray(coefficients)
+        return _expect(matrix, self.origin, self.recipe, coefficients, frozen(weights))
+
+
+def share_out(scores: Array, weights: Array) -> Array:
+    """Turn scores (starts, k, rows) in place into each row's weight times its softmax.
+
+    Returns the log-sum-exp, (starts, rows).
+    """
+    return _share_all(scores, frozen(weights))
+
+
+def _side_by_side(matrices: Sequence[Matrix]) -> Matrix:
+    if len(matrices) == 1:
+        return matrices[0]
+    if any(map(sparse.issparse, matrices)):
+        return sparse.hstack([sparse.csr_array(m) for m in matrices], format="csr")
+    return np.ascontiguousarray(np.hstack(matrices), dtype=float)
+
+
+def _bitcast(context: Any, value: Any) -> Any:
+    """The bits of a float as an integer, or the other way round."""
+    target = types.int64 if value == types.float64 else types.float64
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(target))
+
+    return target(value), generate
+
+
+_reinterpret: Any = intrinsic(_bitcast)
+
+
+# The library's exp and log are scalar calls. These polynomials vectorise, and err by under 1e-15.
+@kernel(fastmath={"contract"})
+def _exp(x: float) -> float:
+    """For x ≤ 0. Adding 1.5·2⁵² rounds to a whole number and leaves it in the low bits."""
+    rounded = x * (1 / _LOG_2) + 6755399441055744.0
+    power = rounded - 6755399441055744.0
+    r = (x - power * 0.6931471803691238) - power * 1.9082149292705877e-10
+    p = 1 / 40320 + r * (1 / 362880 + r * (1 / 3628800 + r * (1 / 39916800 + r * (1 / 479001600))))
+    p = 1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r * (1 / 5040 + r * p))))
+    value = (1 + r * (1 + r * (0.5 + r * p))) * _reinterpret((_reinterpret(rounded) + 1023) << 52)
+    return 0.0 if x < _LOWEST_SCORE else value
+
+
+@kernel(fastmath={"contract"})
+def _log(x: float) -> float:
+    """For x ≥ 1, by the series of artanh on a mantissa between √½ and √2."""
+    power = (_reinterpret(x * 1.4142135623730951) >> 52) - 1023
+    mantissa = _reinterpret(_reinterpret(x) - (power << 52))
+    s = (mantissa - 1) / (mantissa + 1)
+    q = s * s
+    p = 1 / 9 + q * (1 / 11 + q * (1 / 13 + q * (1 / 15 + q * (1 / 17 + q * (1 / 19)))))
+    return np.int32(power) * _LOG_2 + 2 * s * (1 + q * (1 / 3 + q * (1 / 5 + q * (1 / 7 + q * p))))
+
+
+@kernel
+def _tile_rows(n_features: int, n_scores: int) -> int:
+    return 256 if n_features + n_scores <= 96 else 128 if n_features + n_scores <= 768 else 64
+
+
+@kernel
+def _tile(rows: Array, origin: Array, recipe: Array, space: Array) -> Array:
+    n = len(rows)
+    tile = space[: len(recipe) * n].reshape((len(recipe), n))
+    for f in range(len(recipe)):
+        a, b = recipe[f, 0], recipe[f, 1]
+        if a < 0:
+            for i in range(n):
+                tile[f, i] = 1.0
+        elif b < 0:
+            shift = origin[a]
+            for i in range(n):
+                tile[f, i] = rows[i, a] - shift
+        else:
+            for i in range(n):
+                tile[f, i] = tile[a, i] * tile[b, i]
+    return tile
+
+
+@kernel
+def _share(scores: Array, weights: Array, top: Array, total: Array) -> None:
+    """One start's part of ``share_out``. The log-sum-exp is left in ``top``."""
+    k, n = scores.shape
+    for i in range(n):
+        top[i], total[i] = scores[0, i], 0.0
+    for c in range(1, k):
+        for i in range(n):
+            top[i] = scores[c, i] if scores[c, i] > top[i] else top[i]
+    for c in range(k):
+        for i in range(n):
+            share = _exp(scores[c, i] - top[i])
+            scores[c, i] = share
+            total[i] += share
+    for i in range(n):
+        top[i] += _log(total[i])
+        total[i] = weights[i] / total[i]
+    for c in range(k):
+        for i in range(n):
+            scores[c, i] *= total[i]
+
+
+@kernel
+def _share_all(scores: Array, weights: Array) -> Array:
+    log_totals, space = np.empty((len(scores), len(weights))), np.empty(len(weights))
+    for start in range(len(scores)):
+        _share(scores[start], weights, log_totals[start], space)
+    return log_totals
+
+
+@kernel
+def _scores(matrix: Array, origin: Array, recipe: Array, coefficients: Array) -> Array:
+    step = _tile_rows(len(recipe), len(coefficients))
+    out, space = np.empty((len(coefficients), len(matrix))), np.empty(len(recipe) * step)
+    for first in range(0, len(matrix), step):
+        scores = np.dot(coefficients, _tile(matrix[first : first + step], origin, recipe, space))
+        for c in range(len(scores)):
+            target = out[c, first : first + step]
+            for i in range(len(target)):
+                target[i] = scores[c, i]
+    return out
+
+
+@kernel
+def _sums(matrix: Array, origin: Array, recipe: Array, shares: Array) -> Array:
+    step = _tile_rows(len(recipe), len(shares))
+    out, space = np.zeros((len(shares), len(recipe))), np.empty(len(recipe) * step)
+    for first in range(0, len(matrix), step):
+        tile = _tile(matrix[first : first + step], origin, recipe, space)
+        part = np.empty((len(shares), tile.shape[1]))
+        for c in range(len(shares)):
+            source = shares[c, first : first + step]
+            for i in range(len(source)):
+                part[c, i] = source[i]
+        _add(out, np.dot(part, tile.T))
+    return out
+
+
+@kernel
+def _add(total: Array, part: Array) -> None:
+    for c in range(total.shape[0]):
+        for f in range(total.shape[1]):
+            total[c, f] += part[c, f]
+
+
+@kernel
+def _expect(
+    matrix: Array, origin: Array, recipe: Array, coefficients: Array, weights: Array
+) -> tuple[Array, Array]:
+    n_starts, k, n_features = coefficients.shape
+    flat = coefficients.reshape((n_starts * k, n_features))
+    step = _tile_rows(n_features, len(flat))
+    sums, part, objectives = np.zeros(flat.shape), np.empty(flat.shape), np.zeros(n_starts)
+    tile_space, score_space = np.empty(n_features * step), np.empty(len(flat) * step)
+    top, total = np.empty(step), np.empty(step)
+    for first in range(0, len(matrix), step):
+        tile = _tile(matrix[first : first + step], origin, recipe, tile_space)
+        w = weights[first : first + step]
+        scores = score_space[: len(flat) * len(w)].reshape((len(flat), len(w)))
+        np.dot(flat, tile, scores)
+        for start in range(n_starts):
+            _share(scores[start * k : start * k + k], w, top, total)
+            objective = 0.0
+            for i in range(len(w)):
+                objective += w[i] * top[i]
+            objectives[start] += objective
+        np.dot(scores, tile.T, part)
+        _add(sums, part)
+    return sums.reshape(coefficients.shape), objectives

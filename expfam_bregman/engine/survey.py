@@ -1,0 +1,169 @@
+"""What one pass learns about each column. Checks, centring and floors all start from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from expfam_bregman._types import Array, Matrix
+from expfam_bregman.engine.blocks import Block
+from expfam_bregman.engine.jit import frozen, kernel
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Weighted summaries of the observed cells of each column. Surveys of blocks add.
+
+    ``density`` is the share of cells that are stored.
+    ``extras`` holds the weighted mean of each of the blocks' extras. ``resolution`` is the smallest
+    step between two values of a column, and ``extent`` the length that its values cover without
+    the empty stretches between clusters. Those two come from a sample: see ``measured``.
+    """
+
+    total: float
+    n_rows: int
+    whole_weights: bool
+    is_sparse: bool
+    density: float
+    extras: Mapping[str, float]
+    mass: Array
+    mean: Array
+    squares: Array
+    low: Array
+    high: Array
+    missing: Array
+    fractional: Array
+    resolution: Array
+    extent: Array
+
+    @classmethod
+    def of(cls, block: Block) -> "Survey":
+        block = block.counted()
+        w, is_sparse = block.w, sparse.issparse(block.X)
+        table = _sparse(block.X, w) if is_sparse else _dense(frozen(block.X), frozen(w))
+        total = float(w.sum())
+        extras = {name: float(w @ x) / (total or 1.0) for name, x in block.extras.items()}
+        whole = block.weights is None or bool((w == np.floor(w)).all() and (w < 1e12).all())
+        table = np.vstack([table, np.ones((2, block.X.shape[1]))])
+        density = block.X.nnz / max(1, np.prod(block.X.shape)) if is_sparse else 1.0
+        return cls(total, len(block), whole, is_sparse, density, extras, *table)
+
+    def __add__(self, other: "Survey") -> "Survey":
+        total, mass = self.total + other.total, self.mass + other.mass
+        share = np.divide(other.mass, mass, out=np.zeros_like(mass), where=mass > 0)
+        step, part = other.mean - self.mean, other.total / (total or 1.0)
+        return replace(
+            self,
+            total=total,
+            n_rows=self.n_rows + other.n_rows,
+            whole_weights=self.whole_weights and other.whole_weights,
+            density=self.density + part * (other.density - self.density),
+            extras={name: x + part * (other.extras[name] - x) for name, x in self.extras.items()},
+            mass=mass,
+            mean=self.mean + share * step,
+            squares=self.squares + other.squares + self.mass * share * step**2,
+            low=np.minimum(self.low, other.low),
+            high=np.maximum(self.high, other.high),
+            missing=self.missing + other.missing,
+            fractional=self.fractional + other.fractional,
+        )
+
+    def __len__(self) -> int:
+        return len(self.mean)
+
+    def columns(self, indices: tuple[int, ...]) -> "Survey":
+        at = list(indices)
+        fields: dict[str, Any] = {n: a[at] for n, a in vars(self).items() if np.ndim(a)}
+        return replace(self, **fields)
+
+    @property
+    def variance(self) -> Array:
+        return self.squares / self.mass
+
+    @property
+    def has_gaps(self) -> bool:
+        return bool(self.missing.any())
+
+    @property
+    def n_observations(self) -> float:
+        """Whole weights are repeats of a row; other weights leave it one observation."""
+        return self.total if self.whole_weights else self.n_rows
+
+    def measured(self, sample: Block) -> "Survey":
+        """With ``resolution`` and ``extent``. A constant column has its own size for both."""
+        size = np.maximum(np.abs(self.low), np.abs(self.high))
+        span = np.where(self.high > self.low, self.high - self.low, np.where(size > 0, size, 1.0))
+        resolution, extent = span.copy(), span.copy()
+        if self.is_sparse:
+            stored = np.abs(sample.X.data)
+            np.fmin.at(resolution, sample.X.indices, np.where(stored > 0, stored, np.inf))
+        elif len(sample) > 1:
+            steps = np.diff(np.sort(sample.X.T, axis=1), axis=1)
+            # Values that differ in their last bits are one value, computed in two ways.
+            steps = np.sort(np.where(steps > 1e-15 * size[:, None], steps, np.inf), axis=1)
+            count = np.isfinite(steps).sum(axis=1)
+            median = steps[np.arange(len(steps)), np.maximum(count - 1, 0) // 2]
+            resolution = np.minimum(span, steps[:, 0])
+            extent = np.minimum(span, median * np.maximum(count, 1))
+        return replace(self, resolution=resolution, extent=extent)
+
+    def shaped_like(self, other: "Survey") -> "Survey":
+        """The same centres and scales, for other rows with their own gaps and extras."""
+        extras = {name: self.extras.get(name, 1.0) for name in other.extras}
+        return replace(self, missing=other.missing, extras=extras, is_sparse=other.is_sparse)
+
+
+@kernel
+def _dense(X: Array, w: Array) -> Array:
+    n, d = X.shape
+    out = np.zeros((7, d))
+    for j in range(d):
+        out[3, j], out[4, j] = np.inf, -np.inf
+    column = np.empty(512)
+    for first in range(0, n, 512):
+        rows, weights = X[first : first + 512], w[first : first + 512]
+        for j in range(d):
+            low, high, anchor = out[3, j], out[4, j], out[1, j]
+            for i in range(len(rows)):
+                x = column[i] = rows[i, j]
+                low, high = x if x < low else low, x if x > high else high
+            # Summing about a value of the column keeps a constant column exact.
+            anchor = anchor if out[0, j] > 0 else low
+            mass = offset = missing = fractional = squares = 0.0
+            for i in range(len(rows)):
+                x = column[i]
+                mass += weights[i] if x == x else 0.0
+                offset += weights[i] * (x - anchor) if x == x else 0.0
+                missing += 0.0 if x == x else 1.0
+                fractional += 1.0 if x > np.floor(x) else 0.0
+            if mass > 0:
+                before, mean = out[0, j], anchor + offset / (out[0, j] + mass)
+                for i in range(len(rows)):
+                    x = column[i]
+                    squares += weights[i] * (x - mean) ** 2 if x == x else 0.0
+                out[2, j] += squares + before * (mean - anchor) ** 2
+                out[0, j], out[1, j] = before + mass, mean
+            out[3, j], out[4, j] = low, high
+            out[5, j] += missing
+            out[6, j] += fractional
+    return out
+
+
+def _sparse(X: Matrix, w: Array) -> Array:
+    d, x, gap = X.shape[1], X.data, np.isnan(X.data)
+
+    def by_column(values: Array) -> Array:
+        return np.bincount(X.indices, values, d)
+
+    weights, filled = np.repeat(w, np.diff(X.indptr)), np.where(gap, 0.0, x)
+    mass = w.sum() - by_column(weights * gap)
+    mean = np.divide(by_column(weights * filled), mass, out=np.zeros(d), where=mass > 0)
+    with np.errstate(invalid="ignore"):
+        squares = np.maximum(by_column(weights * filled**2) - mass * mean**2, 0.0)
+    low = np.where(np.bincount(X.indices, minlength=d) < len(w), 0.0, np.inf)
+    high = 0.0 - low
+    np.fmin.at(low, X.indices, x)
+    np.fmax.at(high, X.indices, x)
+    return np.array([mass, mean, squares, low, high, by_column(gap), by_column(x > np.floor(x))])

@@ -1,0 +1,171 @@
+"""Continuous families with a mean and a shape λ: log p(x) = −λ·D(x, μ) + s(λ) + log c(x)."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from expfam_bregman._types import Array
+from expfam_bregman.convex.interval import POSITIVE
+from expfam_bregman.convex.legendre import Scaled, Separable
+from expfam_bregman.engine.blocks import Block
+from expfam_bregman.engine.checks import check_number
+from expfam_bregman.engine.columns import Columns
+from expfam_bregman.engine.fused import Features
+from expfam_bregman.engine.survey import Survey
+from expfam_bregman.families.emission import (
+    FLOOR,
+    Emission,
+    Parameters,
+    View,
+    in_pieces,
+    row_totals,
+    with_offsets,
+)
+from expfam_bregman.families.natural import NaturalEmission, NaturalFamily
+
+
+@dataclass(frozen=True)
+class DispersionFamily(NaturalFamily):
+    """With ``shape=None``, a mixture fits a shape for each component and column.
+
+    A subclass owes a name, its support, the cumulant at unit shape, and the four methods below.
+    """
+
+    shape: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.shape is not None:
+            object.__setattr__(self, "shape", check_number(self.shape, "shape", POSITIVE))
+
+    @property
+    @abstractmethod
+    def unit_cumulant(self) -> Separable:
+        """ψ at λ = 1. Its conjugate generates D."""
+
+    @abstractmethod
+    def log_normalizer(self, shape: Array) -> Array:
+        """s(λ)."""
+
+    @abstractmethod
+    def log_measure(self, x: Array) -> Array:
+        """log c(x)."""
+
+    @abstractmethod
+    def best_shape(self, information: Array) -> Array:
+        """The λ at which s′(λ) equals the mean divergence from the mean."""
+
+    @abstractmethod
+    def draw_shaped(self, mean: Array, shape: Array | float, rng: np.random.Generator) -> Array:
+        """One observation for each entry of ``mean``."""
+
+    @property
+    def cumulant_function(self) -> Separable:
+        return Scaled(self.unit_cumulant, self.shape or 1.0, self.shape or 1.0)
+
+    def log_base(self, x: Array, m: Array | float) -> Array:
+        return self.log_normalizer(np.array(self.shape or 1.0)) + self.log_measure(x)
+
+    def log_carrier(self, x: Array, m: Array | float) -> Array:
+        return self.log_base(x, m) - self.cumulant_function.conjugate.value(x)
+
+    def draw(self, mean: Array, m: Array | float, rng: np.random.Generator) -> Array:
+        return self.draw_shaped(mean, self.shape or 1.0, rng)
+
+    def emission(self, survey: Survey, columns: Columns) -> Emission:
+        return DispersionEmission(self, survey) if self.shape is None else _Fixed(self, survey)
+
+
+class _Fixed(NaturalEmission):
+    family: DispersionFamily
+
+    def report(self, parameters: Parameters) -> Parameters:
+        return {**parameters, "shapes": np.full_like(parameters["means"], self.family.shape)}
+
+
+class DispersionEmission(NaturalEmission):
+    """Features are [1, x, φ(x), m]. The direct route sums D(x, μ) in place of φ(x)."""
+
+    family: DispersionFamily
+
+    def pooled(self) -> Parameters:
+        means = super().pooled()["means"]
+        variance = np.maximum(self.survey.variance, self._floor**2)
+        return {"means": means, "shapes": 1 / (variance * self.generator.curvature(means))}
+
+    @property
+    def _floor(self) -> Array:
+        return FLOOR * np.minimum(self.survey.resolution, 2 * self._insets[0])
+
+    def n_parameters(self, n_components: int) -> int:
+        return 2 * super().n_parameters(n_components)
+
+    def view(self, block: Block) -> View:
+        varied = self.pooled()["shapes"][self.survey.high > self.survey.low]
+        return replace(super().view(block), factor=float(np.median(varied)) if varied.size else 1.0)
+
+    def features(self, block: Block) -> Features:
+        x, _, gaps = self.cells(block)
+        if gaps is None:
+            return Features.of(x, self.generator.value(x))
+        return Features.of(x * ~gaps, self.generator.value(x) * ~gaps, ~gaps)
+
+    def coefficients(self, parameters: Parameters) -> tuple[Array, Array]:
+        means, shapes = parameters["means"], parameters["shapes"]
+        natural, value = self.generator.gradient(means), self.generator.value(means)
+        offsets = self.family.log_normalizer(shapes) - shapes * (natural * means - value)
+        slopes = np.concatenate([shapes * natural, -shapes], axis=-1)
+        size = (shapes * (np.abs(natural * means) + np.abs(value))).sum(axis=-1)
+        return with_offsets(slopes, offsets, self.n_multipliers), size
+
+    def log_carrier(self, block: Block) -> Array:
+        x, _, gaps = self.cells(block)
+        return row_totals(self.family.log_measure(x) * (1.0 if gaps is None else ~gaps))
+
+    def log_terms(self, x: Array, m: Array | float, parameters: Parameters) -> Array:
+        shapes, family = parameters["shapes"], self.family
+        divergence = self.generator.bregman(x, parameters["means"])
+        return family.log_normalizer(shapes) + family.log_measure(x) - shapes * divergence
+
+    def moments(self, block: Block, shares: Array, parameters: Parameters) -> Array:
+        sums, d, first = super().moments(block, shares, parameters), len(self.survey), 0
+        sums[..., 1 + d : 1 + 2 * d] = 0.0
+        for piece in in_pieces(block, parameters):
+            x, _, gaps = self.cells(piece)
+            terms = self.generator.bregman(x, parameters["means"][..., None, :])
+            own = shares[..., None, first : first + len(piece)]
+            sums[..., None, 1 + d : 1 + 2 * d] += own @ (terms if gaps is None else terms * ~gaps)
+            first += len(piece)
+        return sums
+
+    def update(self, sums: Array, parameters: Parameters, direct: bool) -> Parameters:
+        d, counts = len(self.survey), self.counts(sums)
+        means, second = sums[..., 1 : 1 + d] / counts, sums[..., 1 + d : 1 + 2 * d] / counts
+        generator = self.generator
+        at_mean = (
+            generator.bregman(means, parameters["means"]) if direct else generator.value(means)
+        )
+        information = np.maximum(second - at_mean, 0.25 / self._ceiling(means))
+        return {"means": means, "shapes": self.family.best_shape(information)}
+
+    def _ceiling(self, means: Array) -> Array:
+        return 1 / (np.maximum(self._floor, 1e-14 * means) ** 2 * self.generator.curvature(means))
+
+    def constrain(self, parameters: Parameters) -> Parameters:
+        means = super().constrain(parameters)["means"]
+        shapes = np.maximum(parameters["shapes"], 1e-300)
+        return {"means": means, "shapes": np.minimum(shapes, self._ceiling(means))}
+
+    def units(self, parameters: Parameters) -> Parameters:
+        means, shapes = parameters["means"], parameters["shapes"]
+        return {"means": (shapes * self.generator.curvature(means)) ** -0.5, "shapes": 1.3 * shapes}
+
+    def widths(self, parameters: Parameters) -> tuple[Array, Array]:
+        return parameters["shapes"] ** -0.5, self._ceiling(parameters["means"]) ** -0.5
+
+    def draw(
+        self, parameters: Parameters, n: int, extras: Mapping[str, Array], rng: np.random.Generator
+    ) -> Array:
+        means = np.broadcast_to(parameters["means"], (n, len(self.survey)))
+        return self.family.draw_shaped(means, parameters["shapes"], rng)

@@ -1,0 +1,52 @@
+"""Positive measurements whose spread grows in proportion to their mean."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from expfam_bregman._types import Array
+from expfam_bregman.convex.generators import BurgConjugate
+from expfam_bregman.convex.interval import POSITIVE
+from expfam_bregman.convex.legendre import Scaled, Separable
+from expfam_bregman.families.dispersion import DispersionFamily
+from expfam_bregman.families.special import digamma_gap, factorial_gap, trigamma_gap
+
+
+@dataclass(frozen=True)
+class Gamma(DispersionFamily):
+    """ψ(θ) = −shape·log(−θ), which gives shape times the Itakura-Saito divergence.
+
+    The variance is mean²/shape. With ``shape=None``, each component fits its own.
+
+    >>> float(Gamma(shape=3).to_mean(-2))
+    1.5
+    """
+
+    name = "gamma"
+    support = POSITIVE
+    unit_cumulant = Scaled(BurgConjugate(), offset=1.0)
+
+    @property
+    def cumulant_function(self) -> Separable:
+        return Scaled(BurgConjugate(), self.shape or 1.0, offset=self.shape or 1.0)
+
+    def log_normalizer(self, shape: Array) -> Array:
+        return np.log(shape) - factorial_gap(shape)
+
+    def log_measure(self, x: Array) -> Array:
+        return -np.log(x)
+
+    def best_shape(self, information: Array) -> Array:
+        # The first guess solves a rational approximation. In 1/λ the equation is nearly linear.
+        root = np.sqrt((information - 3) ** 2 + 24 * information)
+        inverse = (root + information - 3) / 2
+        inverse = np.where(information < 1e-4, 2 * information, inverse)
+        for _ in range(3):
+            shape = 1 / inverse
+            inverse = inverse - (digamma_gap(shape) - information) * inverse**2 / trigamma_gap(
+                shape
+            )
+        return 1 / inverse
+
+    def draw_shaped(self, mean: Array, shape: Array | float, rng: np.random.Generator) -> Array:
+        return np.maximum(rng.gamma(shape, mean / shape), np.finfo(float).tiny)

@@ -1,0 +1,50 @@
+"""Measurements with additive noise."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from expfam_bregman._types import Array
+from expfam_bregman.convex.generators import Square
+from expfam_bregman.convex.interval import POSITIVE
+from expfam_bregman.engine.checks import check_choice, check_number
+from expfam_bregman.engine.columns import Columns
+from expfam_bregman.engine.survey import Survey
+from expfam_bregman.families.base import Family
+from expfam_bregman.families.emission import Emission
+from expfam_bregman.families.gaussian.diagonal import DiagonalEmission
+from expfam_bregman.families.gaussian.full import FullEmission
+
+
+@dataclass(frozen=True)
+class Gaussian(Family):
+    """ψ(θ) = σ²θ²/2, which gives the squared distance (x − μ)²/2σ².
+
+    A mixture fits the ``covariance``: "full" for each component, "tied" across them, "diag" or
+    "spherical". With a known ``variance`` it fits only the means.
+
+    >>> float(Gaussian(variance=2).divergence(3, 1))
+    1.0
+    """
+
+    covariance: str = "full"
+    variance: float | None = None
+    name = "gaussian"
+
+    def __post_init__(self) -> None:
+        check_choice(self.covariance, "covariance", ("full", "tied", "diag", "spherical"))
+        if self.variance is not None:
+            object.__setattr__(self, "variance", check_number(self.variance, "variance", POSITIVE))
+
+    @property
+    def cumulant_function(self) -> Square:
+        return Square((self.variance or 1.0) / 2)
+
+    def log_terms(self, x: Array, mean: Array) -> Array:
+        log_base = -np.log(2 * np.pi * (self.variance or 1.0)) / 2
+        return log_base - self.cumulant_function.conjugate.bregman(x, mean)
+
+    def emission(self, survey: Survey, columns: Columns) -> Emission:
+        if self.variance is None and self.covariance in ("full", "tied"):
+            return FullEmission(survey, tied=self.covariance == "tied")
+        return DiagonalEmission(survey, self.covariance == "spherical", self.variance)

@@ -1,0 +1,151 @@
+"""Gaussian columns that are independent within a component."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from expfam_bregman._types import Array
+from expfam_bregman.convex.generators import Square
+from expfam_bregman.engine.blocks import Block
+from expfam_bregman.engine.fused import Features
+from expfam_bregman.engine.survey import Survey
+from expfam_bregman.families.emission import (
+    FLOOR,
+    Emission,
+    Parameters,
+    View,
+    in_pieces,
+    with_offsets,
+)
+
+
+def least_variance(survey: Survey) -> Array:
+    """The floor of each column: relative to its resolution, and above its rounding error."""
+    size = np.maximum(np.abs(survey.low), np.abs(survey.high))
+    return np.maximum(FLOOR * survey.resolution, 1e-16 * size) ** 2
+
+
+def standardized(block: Block, survey: Survey, variance: Array) -> View:
+    """Rows in units of a variance for each column, so that starts ignore the data's units."""
+    if sparse.issparse(block.X) and not survey.has_gaps:
+        return View(Square(0.5), sparse.csr_array(block.X / np.sqrt(variance)))
+    return View(Square(0.5), np.nan_to_num((block.dense - survey.mean) / np.sqrt(variance)))
+
+
+class DiagonalEmission(Emission):
+    """Features are [1, z, m, z²], for z = x − origin. The direct route centres on each mean."""
+
+    def __init__(self, survey: Survey, spherical: bool, known: float | None) -> None:
+        super().__init__(survey)
+        self.spherical, self.known = spherical, known
+        self.stays_sparse = survey.is_sparse and not survey.has_gaps
+        self.origin = np.zeros(len(survey)) if self.stays_sparse else survey.mean
+        self.n_multipliers = len(survey) if survey.has_gaps else 0
+
+    @cached_property
+    def floor(self) -> Array:
+        floor, varied = least_variance(self.survey), self.survey.high > self.survey.low
+        return np.min(floor[varied] if varied.any() else floor) if self.spherical else floor
+
+    def _variances(self, parameters: Parameters) -> Array:
+        variances = parameters["variances"] if self.known is None else self.known
+        return np.broadcast_to(variances, parameters["means"].shape)
+
+    def pooled(self) -> Parameters:
+        pooled, variance = {"means": self.survey.mean}, self.survey.variance
+        if self.known is None:
+            pooled["variances"] = variance.mean(keepdims=True) if self.spherical else variance
+        return self.constrain(pooled)
+
+    def n_parameters(self, n_components: int) -> int:
+        return n_components * sum(values.size for values in self.pooled().values())
+
+    def view(self, block: Block) -> View:
+        return standardized(block, self.survey, self._variances(self.pooled()))
+
+    def features(self, block: Block) -> Features:
+        if self.stays_sparse:
+            return Features.of(block.X, block.X.power(2))
+        X, squares = block.dense, np.arange(len(self.survey)).repeat(2).reshape(-1, 2)
+        if not self.n_multipliers:
+            return Features.of(X, origin=self.origin, pairs=squares)
+        seen = ~np.isnan(X)
+        return Features.of(np.where(seen, X - self.origin, 0.0), seen, pairs=squares)
+
+    def coefficients(self, parameters: Parameters) -> tuple[Array, Array]:
+        means, variances = parameters["means"] - self.origin, self._variances(parameters)
+        natural = means / variances
+        offsets = -(natural * means + np.log(2 * np.pi * variances)) / 2
+        linear = with_offsets(natural, offsets, self.n_multipliers)
+        return np.concatenate([linear, -0.5 / variances], axis=-1), np.vecdot(natural, means)
+
+    def log_density(self, block: Block, parameters: Parameters) -> Array:
+        variances, out = self._variances(parameters), []
+        for piece in in_pieces(block, parameters):
+            z, seen = _centered(piece, parameters["means"])
+            distances = ((1 / variances)[..., None, :] @ np.square(z, out=z))[..., 0, :]
+            out.append(-(distances + np.log(2 * np.pi * variances) @ seen) / 2)
+        return np.concatenate(out, axis=-1)
+
+    def moments(self, block: Block, shares: Array, parameters: Parameters) -> Array:
+        sums, first = [], 0
+        for piece in in_pieces(block, parameters):
+            z, seen = _centered(piece, parameters["means"])
+            own = shares[..., first : first + len(piece), None]
+            terms = [own.sum(axis=-2, keepdims=True), z @ own, seen[: self.n_multipliers] @ own]
+            sums.append(np.concatenate([*terms, np.square(z, out=z) @ own], axis=-2)[..., 0])
+            first += len(piece)
+        return np.sum(sums, axis=0)
+
+    def update(self, sums: Array, parameters: Parameters, direct: bool) -> Parameters:
+        d = len(self.survey)
+        first = sums[..., 1 : 1 + d]
+        counts = sums[..., 1 + d : -d] if self.n_multipliers else sums[..., :1]
+        step = first / counts
+        updated = {"means": step + (parameters["means"] if direct else self.origin)}
+        if self.known is None:
+            scatter = sums[..., -d:] - np.where(counts > 0, step * first, 0.0)
+            if self.spherical:
+                scatter, counts = (a.mean(axis=-1, keepdims=True) for a in (scatter, counts))
+            updated["variances"] = scatter / counts
+        return updated
+
+    def constrain(self, parameters: Parameters) -> Parameters:
+        if self.known is not None:
+            return parameters
+        return {**parameters, "variances": np.maximum(parameters["variances"], self.floor)}
+
+    def units(self, parameters: Parameters) -> Parameters:
+        variances = self._variances(parameters)
+        spread = variances[..., :1] / np.sqrt(len(self.survey)) if self.spherical else variances
+        return {"means": np.sqrt(variances), "variances": np.sqrt(2) * spread}
+
+    def widths(self, parameters: Parameters) -> tuple[Array, Array] | None:
+        if self.known is not None:
+            return None
+        return np.sqrt(self._variances(parameters)), np.sqrt(self.floor)
+
+    def draw(
+        self, parameters: Parameters, n: int, extras: Mapping[str, Array], rng: np.random.Generator
+    ) -> Array:
+        noise = rng.standard_normal((n, len(self.survey)))
+        return parameters["means"] + np.sqrt(self._variances(parameters)) * noise
+
+    def report(self, parameters: Parameters) -> Parameters:
+        return {"means": parameters["means"], "variances": self._variances(parameters)}
+
+    def accept(self, reported: Parameters) -> Parameters:
+        variances = reported["variances"]
+        variances = variances.mean(axis=-1, keepdims=True) if self.spherical else variances
+        return {**reported, "variances": variances}
+
+
+def _centered(block: Block, means: Array) -> tuple[Array, Array]:
+    """(starts, components, columns, rows) with zeros in the gaps, and which cells were seen."""
+    X = np.ascontiguousarray(block.X.T)
+    z, gaps = X - means[..., None], np.isnan(X)
+    if gaps.any():
+        z[..., gaps] = 0.0
+    return z, 1.0 - gaps

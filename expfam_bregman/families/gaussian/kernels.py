@@ -1,0 +1,164 @@
+"""Compiled loops over many small covariance matrices, and over rows centred on each mean."""
+
+import numpy as np
+
+from expfam_bregman._types import Array
+from expfam_bregman.engine.jit import kernel
+
+_TILE = 128
+
+
+@kernel
+def factor(covariances: Array, floors: Array) -> tuple[Array, Array, Array]:
+    """Cholesky's method with a floor under each pivot, which raises the diagonal in place.
+
+    ``floors`` has two rows. The first always holds. The second keeps nearly collinear columns
+    well conditioned, and gives way in a component that is narrow of itself.
+    Returns the inverse factors, the pivots and the floors that applied.
+    """
+    count, d = covariances.shape[:2]
+    whitening, pivots = np.zeros((count, d, d)), np.empty((count, d))
+    applied, lower = np.empty((count, d)), np.empty((d, d))
+    for c in range(count):
+        matrix, inverse = covariances[c], whitening[c]
+        for i in range(d):
+            for j in range(i + 1):
+                rest = matrix[i, j]
+                for m in range(j):
+                    rest -= lower[i, m] * lower[j, m]
+                lower[i, j] = rest * inverse[j, j]
+            own = matrix[i, i]
+            applied[c, i] = max(floors[0, i], min(floors[1, i], 1e-6 * own), 1e-14 * own)
+            if not rest >= applied[c, i]:
+                matrix[i, i] = (own - rest) + applied[c, i]
+                rest = applied[c, i]
+            pivots[c, i], scale = rest, 1 / np.sqrt(rest)
+            for m in range(i):
+                weight = lower[i, m] * scale
+                for j in range(m + 1):
+                    inverse[i, j] -= weight * inverse[m, j]
+            inverse[i, i] = scale
+    return whitening, pivots, applied
+
+
+@kernel
+def natural(
+    means: Array, covariances: Array, whitening: Array, pivots: Array
+) -> tuple[Array, Array]:
+    """Coefficients for [1, z, upper triangle of zzᵀ], and the size of the terms they make."""
+    count, d = means.shape
+    out, sizes = np.zeros((count, 1 + d + d * (d + 1) // 2)), np.zeros(count)
+    for c in range(count):
+        place = 1 + d
+        for i in range(d):
+            out[c, 0] -= 0.5 * np.log(2 * np.pi * pivots[c, i])
+            for j in range(i, d):
+                precision = 0.0
+                for m in range(j, d):
+                    precision += whitening[c, m, i] * whitening[c, m, j]
+                half = 0.5 * precision if i == j else precision
+                out[c, 0] -= half * means[c, i] * means[c, j]
+                out[c, 1 + i] += half * means[c, j]
+                out[c, 1 + j] += half * means[c, i]
+                out[c, place] = -half
+                sizes[c] += 2 * abs(half * (means[c, i] * means[c, j] + covariances[c, i, j]))
+                place += 1
+    return out, sizes
+
+
+@kernel
+def complete(z: Array, shares: Array, whitening: Array, spread: Array, deviance: Array) -> None:
+    """Put conditional means in the gaps of centred rows.
+
+    Adds the conditional covariances, weighted by ``shares``, to ``spread``, and corrects each row's
+    ``deviance`` (−2 log p) so that it is that of the observed cells alone.
+    """
+    d = z.shape[1]
+    precision = np.dot(whitening.T, whitening)
+    gaps, inverse, pull = np.empty(d, np.intp), np.empty((d, d)), np.empty(d)
+    for row in range(len(z)):
+        m = 0
+        for j in range(d):
+            if np.isnan(z[row, j]):
+                gaps[m], z[row, j] = j, 0.0
+                m += 1
+        for a in range(m):
+            pull[a] = 0.0
+            for j in range(d):
+                pull[a] += precision[gaps[a], j] * z[row, j]
+            for b in range(m):
+                inverse[a, b] = precision[gaps[a], gaps[b]]
+        for p in range(m):  # Gauss-Jordan elimination, in place.
+            pivot, inverse[p, p] = inverse[p, p], 1.0
+            deviance[row] += np.log(pivot / (2 * np.pi))
+            for b in range(m):
+                inverse[p, b] /= pivot
+            for a in range(m):
+                if a != p:
+                    multiple, inverse[a, p] = inverse[a, p], 0.0
+                    for b in range(m):
+                        inverse[a, b] -= multiple * inverse[p, b]
+        for a in range(m):
+            for b in range(m):
+                z[row, gaps[a]] -= inverse[a, b] * pull[b]
+                spread[gaps[a], gaps[b]] += shares[row] * inverse[a, b]
+
+
+@kernel
+def deviances(X: Array, means: Array, whitening: Array, has_gaps: bool) -> Array:
+    """Squared Mahalanobis distances (components, rows), with ``complete``'s correction."""
+    n, d = X.shape
+    out, space, unused = np.zeros((len(means), n)), np.empty((2, _TILE, d)), np.zeros((d, d))
+    for first in range(0, n, _TILE):
+        rows = X[first : first + _TILE]
+        z, white = space[0, : len(rows)], space[1, : len(rows)]
+        for c in range(len(means)):
+            target = out[c, first : first + _TILE]
+            for i in range(len(rows)):
+                for j in range(d):
+                    z[i, j] = rows[i, j] - means[c, j]
+            if has_gaps:
+                complete(z, np.zeros(len(z)), whitening[c], unused, target)
+            np.dot(z, whitening[c].T, white)
+            for i in range(len(rows)):
+                total = 0.0
+                for j in range(d):
+                    total += white[i, j] * white[i, j]
+                target[i] += total
+    return out
+
+
+@kernel
+def scatter(
+    X: Array, shares: Array, means: Array, whitening: Array, has_gaps: bool
+) -> tuple[Array, Array]:
+    """The weighted sums of z and zzᵀ, for z = x − mean. Negligible shares are skipped."""
+    n, d = X.shape
+    firsts, seconds = np.zeros(means.shape), np.zeros(whitening.shape)
+    space, own, unused = np.empty((2, _TILE, d)), np.empty(_TILE), np.zeros(_TILE)
+    for c in range(len(means)):
+        least, row = 0.0, 0
+        for i in range(n):
+            least += 1e-20 / n * shares[c, i]
+        while row < n:
+            count = 0
+            while row < n and count < _TILE:
+                if shares[c, row] > least:
+                    own[count] = shares[c, row]
+                    for j in range(d):
+                        space[0, count, j] = X[row, j] - means[c, j]
+                    count += 1
+                row += 1
+            z, weighted = space[0, :count], space[1, :count]
+            if has_gaps:
+                complete(z, own, whitening[c], seconds[c], unused)
+            for i in range(count):
+                for j in range(d):
+                    weighted[i, j] = own[i] * z[i, j]
+                    firsts[c, j] += weighted[i, j]
+            if count:
+                product = np.dot(weighted.T, z)
+                for i in range(d):
+                    for j in range(d):
+                        seconds[c, i, j] += product[i, j]
+    return firsts, seconds

@@ -1,0 +1,195 @@
+"""Counts that vary more than Poisson counts do."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from expfam_bregman._types import Array
+from expfam_bregman.convex.generators import BoseConjugate, BoseEntropy
+from expfam_bregman.convex.interval import POSITIVE
+from expfam_bregman.convex.legendre import Scaled, Separable
+from expfam_bregman.engine.blocks import Block
+from expfam_bregman.engine.checks import check_number
+from expfam_bregman.engine.columns import Columns
+from expfam_bregman.engine.survey import Survey
+from expfam_bregman.families.emission import Emission, Parameters, View
+from expfam_bregman.families.natural import NaturalEmission
+from expfam_bregman.families.poisson import CountFamily
+from expfam_bregman.families.special import digamma_gap, factorial_gap, on_counts, trigamma_gap
+
+# A component whose variance exceeds its mean by this share is a Poisson.
+_LEAST_EXCESS = 1e-9
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(CountFamily):
+    """ψ(θ) = −size·log(1 − exp θ), which gives a scaled Bose-Einstein divergence.
+
+    The variance is mean + mean²/size. With ``size=None``, each component fits its own. An exposure
+    multiplies the mean and leaves the size alone, as an offset does in a regression.
+
+    >>> NegativeBinomial().divergence.name
+    'bose_einstein'
+    """
+
+    size: float | None = None
+    name = "negative_binomial"
+
+    def __post_init__(self) -> None:
+        if self.size is not None:
+            object.__setattr__(self, "size", check_number(self.size, "size", POSITIVE))
+
+    @property
+    def cumulant_function(self) -> Separable:
+        return Scaled(BoseConjugate(), outer=self.size or 1.0)
+
+    def log_base(self, x: Array, m: Array | float) -> Array:
+        return on_counts(lambda counts: _log_base(counts, self.size or 1.0), x)
+
+    def log_carrier(self, x: Array, m: Array | float) -> Array:
+        return on_counts(lambda counts: _log_carrier(counts, self.size or 1.0), x)
+
+    def draw(self, mean: Array, m: Array | float, rng: np.random.Generator) -> Array:
+        return _draw(m * mean, self.size or 1.0, rng)
+
+    def emission(self, survey: Survey, columns: Columns) -> Emission:
+        return _Emission(self, survey)
+
+
+def _log_base(x: Array, size: Array | float) -> Array:
+    gaps = factorial_gap(x + size) - factorial_gap(np.asarray(size)) - factorial_gap(x)
+    return gaps - np.log1p(x / size)
+
+
+def _log_carrier(x: Array, size: Array | float) -> Array:
+    return _log_base(x, size) - size * BoseEntropy().value(x / size)
+
+
+def _draw(mean: Array, size: Array | float, rng: np.random.Generator) -> Array:
+    return rng.poisson(rng.gamma(size, mean / size))
+
+
+class _Emission(NaturalEmission):
+    """Fits ``dispersions``, 1/size, whose Poisson limit is finite, by one Newton step a pass.
+
+    Only a known size without exposure has a fixed statistic, and so a linear route.
+    """
+
+    family: NegativeBinomial
+
+    @property
+    def is_linear(self) -> bool:
+        return self.family.size is not None and "exposure" not in self.survey.extras
+
+    def _sizes(self, parameters: Parameters) -> Array:
+        if self.family.size is None:
+            return 1 / parameters["dispersions"]
+        return np.full_like(parameters["means"], self.family.size)
+
+    def pooled(self) -> Parameters:
+        pooled = super().pooled()
+        if self.family.size is None:
+            mean = pooled["means"] * self.scale
+            pooled["dispersions"] = np.clip((self.survey.variance / mean - 1) / mean, 0.1 / mean, 1)
+        return pooled
+
+    def n_parameters(self, n_components: int) -> int:
+        return len(self.pooled()) * super().n_parameters(n_components)
+
+    def view(self, block: Block) -> View:
+        size = float(np.median(self._sizes(self.pooled())))
+        generator = Scaled(BoseEntropy(), size, size / self.scale)
+        return replace(super().view(block), generator=generator, factor=1.0)
+
+    def _columns(
+        self, block: Block, parameters: Parameters
+    ) -> Iterator[tuple[Array | slice, Array, Array, Array, Array]]:
+        """For each column: its observed rows, its distinct counts, which each row has, mean, size.
+
+        Gamma functions are dear, so they are only evaluated at the distinct counts.
+        """
+        exposure, sizes = block.extras.get("exposure"), self._sizes(parameters)
+        for j, x in enumerate(block.dense.T):
+            rows = np.flatnonzero(~np.isnan(x)) if self.survey.missing[j] else slice(None)
+            counts, which = np.unique(x[rows], return_inverse=True)
+            mean = parameters["means"][..., j, None]
+            mean = mean if exposure is None else mean * np.maximum(exposure[rows], 1e-200)
+            yield rows, counts, which, mean, sizes[..., j, None]
+
+    def log_density(self, block: Block, parameters: Parameters) -> Array:
+        out = np.zeros((*parameters["means"].shape[:-1], len(block)))
+        exposed = "exposure" in block.extras
+        for rows, counts, which, mean, size in self._columns(block, parameters):
+            x, each = (counts[which], which) if exposed else (counts, slice(None))
+            if counts.max(initial=0) < 1e4:
+                terms = _log_carrier(counts, size)[..., each]
+                terms -= x * np.log1p(size / mean) + size * np.log1p(mean / size)
+            else:
+                terms = _log_base(counts, size)[..., each]
+                terms -= size * BoseEntropy().bregman_in_units(x, mean, size)
+            out[..., rows] += terms if exposed else terms[..., which]
+        return out
+
+    def moments(self, block: Block, shares: Array, parameters: Parameters) -> Array:
+        if self.is_linear:
+            return super().moments(block, shares, parameters)
+        sums = []
+        for rows, counts, which, mean, size in self._columns(block, parameters):
+            own, n = shares[..., rows], len(which)
+            grouping = sparse.csr_array((np.ones(n), which, np.arange(n + 1)), (n, len(counts)))
+            flat = own.reshape(shares.shape[0] * shares.shape[1], n) @ grouping
+            grouped = flat.reshape(*own.shape[:-1], len(counts))
+            x, own = (counts[which], own) if "exposure" in block.extras else (counts, grouped)
+            damping = 1 / (mean + size)
+            expected = mean * damping
+            column = [np.vecdot(own, x * damping), (own * expected).sum(axis=-1)]
+            if self.family.size is None:
+                # Minus the slope and minus the curvature of the log-likelihood in the size.
+                u = (x - mean) * damping
+                slope = np.vecdot(own, u - np.log1p(np.maximum(u, 1e-15 - 1)))
+                slope += np.vecdot(grouped, digamma_gap(counts + size) - digamma_gap(size))
+                bend = np.vecdot(grouped, trigamma_gap(size) - trigamma_gap(counts + size))
+                bend -= np.vecdot(own, u * u / (x + size))
+                column += [slope, bend, (own * expected**2).sum(axis=-1)]
+            sums.append(np.stack(column))
+        return np.concatenate(np.stack(sums, axis=-1), axis=-1)
+
+    def update(self, sums: Array, parameters: Parameters, direct: bool) -> Parameters:
+        if self.is_linear:
+            return super().update(sums, parameters, direct)
+        counted, expected, *rest = np.split(sums, sums.shape[-1] // len(self.survey), axis=-1)
+        updated = {"means": parameters["means"] * counted / expected}
+        if rest:
+            (slope, bend, squares), old = rest, parameters["dispersions"]
+            mean = parameters["means"] * self.scale
+            # Near the Poisson limit the observed information is noise, and the expected one exact.
+            seen = np.where(old * mean < 1e-4, squares / 2, (2 * slope + bend / old) / old)
+            step = slope / np.maximum(seen, squares / 8)
+            updated["dispersions"] = np.clip(old + step, old / 10, 4 * old + 1 / (1 + mean))
+        return updated
+
+    def constrain(self, parameters: Parameters) -> Parameters:
+        constrained = super().constrain(parameters)
+        if self.family.size is None:
+            least = _LEAST_EXCESS / np.maximum(constrained["means"] * self.scale, 1.0)
+            constrained["dispersions"] = np.clip(parameters["dispersions"], least, 1e8)
+        return constrained
+
+    def units(self, parameters: Parameters) -> Parameters:
+        means = parameters["means"]
+        spread = 1 / (means * self.scale) + 1 / self._sizes(parameters)
+        return {"means": means * np.sqrt(spread), "dispersions": 1.4 * spread}
+
+    def draw(
+        self, parameters: Parameters, n: int, extras: Mapping[str, Array], rng: np.random.Generator
+    ) -> Array:
+        exposure = extras.get("exposure", np.ones(n))
+        return _draw(exposure[:, None] * parameters["means"], self._sizes(parameters), rng)
+
+    def report(self, parameters: Parameters) -> Parameters:
+        return {"means": parameters["means"], "sizes": self._sizes(parameters)}
+
+    def accept(self, reported: Parameters) -> Parameters:
+        return {**reported, "dispersions": 1 / reported["sizes"]}

@@ -1,0 +1,142 @@
+"""From an opened table to a fitted mixture: check, survey, collapse repeats, search and warn."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+
+from expfam_bregman._types import Array
+from expfam_bregman.engine.blocks import Block, Source
+from expfam_bregman.engine.columns import Columns
+from expfam_bregman.engine.tally import frequency_table, tally
+from expfam_bregman.families.base import Family
+from expfam_bregman.mixture.model import Model, inspect
+from expfam_bregman.mixture.search import Outcome, Search, Settings, sample_size
+from expfam_bregman.mixture.starts import Starts
+
+_GLANCE = 4096  # Rows that show a table's resolution and whether its rows repeat.
+_POOL = 16384
+_POOL_CELLS = 1 << 20
+
+
+class DegenerateFitWarning(ConvergenceWarning):
+    """A component collapsed, is empty or repeats another."""
+
+
+@dataclass(frozen=True)
+class Data:
+    """A checked table. ``rows`` is all of it, as a frequency table, if ``complete``."""
+
+    model: Model
+    source: Source
+    rows: Block
+    complete: bool
+
+
+def read(family: Family, columns: Columns, source: Source, rng: np.random.Generator) -> Data:
+    survey = source.total(partial(inspect, family, columns))
+    if not survey.mass.all():
+        raise ValueError(f"Column {columns.names[survey.mass.argmin()]!r} has no observed value.")
+    size = np.maximum(np.abs(survey.low), np.abs(survey.high))
+    if (extreme := (size > 1e100) | ((size > 0) & (size < 1e-100))).any():
+        raise ValueError(
+            f"Column {columns.names[extreme.argmax()]!r} reaches {size[extreme][0]:.0e} in size, "
+            "outside the limits of 1e-100 and 1e100. Rescale it."
+        )
+    n_rows = min(_GLANCE, max(256, int(_POOL_CELLS / (len(columns) * survey.density + 1))))
+    rows, complete = source.sample(n_rows, rng), source.n_rows <= n_rows
+    if table := tally(rows) if complete else frequency_table(source, rows):
+        rows, complete = table, True
+    glance = rows[:: 1 + len(rows) // (2 * n_rows)]
+    return Data(Model(family, columns, survey.measured(glance)), source, rows, complete)
+
+
+def fit(data: Data, init: Any, settings: Settings, rng: np.random.Generator) -> Outcome:
+    """``init`` is None, means, or a mapping of weights and parameters as they are reported."""
+    model, pool, complete, k = data.model, data.rows, data.complete, settings.k
+    if not complete:
+        affordable = int(_POOL_CELLS / (len(model.columns) * model.survey.density + 1))
+        size = max(sample_size(model, k), min(_POOL, affordable))
+        pool, complete = data.source.sample(size, rng), data.source.n_rows <= size
+    if complete and (distinct := _distinct_rows(pool, k)) < k:
+        raise ValueError(
+            f"X has {distinct} distinct row{'s' * (distinct > 1)} (n_samples="
+            f"{model.survey.n_rows}), too few for {k} components."
+        )
+    search = Search(model, data.source, pool, complete, settings, rng)
+    if init is None:
+        return search.run()
+    theta, is_whole = _given(model, init if isinstance(init, Mapping) else {"means": init}, k)
+    return search.from_start(theta if is_whole else Starts(model, pool, k, rng).around(theta))
+
+
+def _distinct_rows(rows: Block, enough: int) -> int:
+    if not sparse.issparse(rows.X):
+        return len(rows)
+    fingerprints = rows.X @ np.random.default_rng(0).random(rows.X.shape[1])
+    return len(np.unique(fingerprints))
+
+
+def _given(model: Model, init: Mapping[str, Any], k: int) -> tuple[Array, bool]:
+    """θ for a user's start, and whether that start gives more than the means."""
+    given = {name: np.asarray(values, dtype=float) for name, values in init.items()}
+    theta = model.pooled(1, k)
+    reported = model.each("report", theta)
+    if len(reported) == 1 and "variances" in reported[0] and "covariances" in given:
+        given["variances"] = np.diagonal(given.pop("covariances"), axis1=-2, axis2=-1)
+    shapes = {name: a.shape[1:] for name, a in reported[0].items()} if len(reported) == 1 else {}
+    shapes |= {"weights": (k,), "means": model.means(theta).shape[1:]}
+    if "means" not in given or given.keys() - shapes.keys():
+        raise ValueError(
+            f"init must give means, and at most {sorted(shapes)}; got {sorted(given)}."
+        )
+    for name, values in given.items():
+        if values.size == k and np.prod(shapes[name]) == k:
+            given[name] = values = values.reshape(shapes[name])
+        if values.shape != shapes[name] or not np.isfinite(values).all():
+            raise ValueError(
+                f"init needs finite {name} of shape {shapes[name]}, got {values.shape}."
+            )
+        if name not in ("means", "covariances") and not (values > 0).all():
+            raise ValueError(f"The {name} of init must be positive.")
+    if "covariances" in given and (np.linalg.eigvalsh(given["covariances"]) <= 0).any():
+        raise ValueError("The covariances of init must be positive definite.")
+    parameters = []
+    for part, own, places in zip(model.parts, reported, model.mean_places, strict=True):
+        means = given["means"][:, places]
+        part.family.divergence.check(means)
+        parameters.append(part.emission.accept({**own, **given, "means": means}))
+    weights = given.get("weights", np.ones(k))[None]
+    return model.constrain(model.pack(weights / weights.sum(), parameters)), len(given) > 1
+
+
+def defects(model: Model, outcome: Outcome) -> list[str]:
+    """What is degenerate about a fit, in words."""
+    theta, n, found = outcome.fit.theta[0], model.survey.n_observations, []
+    for component in np.flatnonzero(outcome.collapsed.any(axis=1)):
+        column = model.columns.names[outcome.collapsed[component].argmax()]
+        found.append(
+            f"Component {component} collapsed to its variance floor in column {column!r}, so the "
+            "floor sets the likelihood. Use fewer components, or a family with point masses."
+        )
+    if model.survey.n_rows == 1 and any(model.each("widths", theta[None])):
+        found.append("One row (n_samples=1) cannot give a variance, so it is at its floor.")
+    if (empty := np.flatnonzero(theta[:, 0] * n < 1e-3)).size:
+        found.append(f"Component {empty[0]} is empty. Use fewer components.")
+    scales = model.scales(theta[None])[0, :, 1:] / np.sqrt(theta[:, :1])
+    for later in range(1, len(theta)):
+        gaps = np.linalg.norm((theta[:later, 1:] - theta[later, 1:]) * scales[later], axis=1)
+        if gaps.min() < 1e-2:
+            found.append(f"Component {later} repeats component {gaps.argmin()}. Use fewer.")
+            break
+    return found
+
+
+def warn_defects(model: Model, outcome: Outcome) -> None:
+    for message in defects(model, outcome):
+        warnings.warn(message, DegenerateFitWarning, stacklevel=4)

@@ -1,0 +1,138 @@
+"""A mixture as one array θ of shape (starts, components, width), and what can be done with it.
+
+Each component's row holds its weight and then the parameters of each part of the family. Solvers
+see only that array, so they know no family, and one pass serves many starts.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from expfam_bregman._types import Array
+from expfam_bregman.engine.blocks import Block
+from expfam_bregman.engine.columns import Columns
+from expfam_bregman.engine.survey import Survey
+from expfam_bregman.families.base import Family
+from expfam_bregman.families.emission import Emission, Parameters
+
+
+@dataclass(frozen=True)
+class Part:
+    """One family on some of the columns."""
+
+    family: Family
+    indices: tuple[int, ...]
+    columns: Columns
+    emission: Emission
+
+
+class Model:
+    """A family bound to the surveyed columns of a table."""
+
+    def __init__(self, family: Family, columns: Columns, survey: Survey) -> None:
+        self.family, self.columns, self.survey = family, columns, survey
+        self.parts = []
+        for member, at in family.split(columns):
+            own, own_survey = _narrowed(member, at, columns, survey)
+            self.parts.append(Part(member, at, own, member.emission(own_survey, own)))
+        self.emissions = [part.emission for part in self.parts]
+
+    @cached_property
+    def _slots(self) -> list[dict[str, tuple[slice, tuple[int, ...]]]]:
+        slots: list[dict[str, tuple[slice, tuple[int, ...]]]] = []
+        end = 1
+        for emission in self.emissions:
+            slots.append({})
+            for name, values in emission.pooled().items():
+                slots[-1][name] = slice(end, end := end + values.size), values.shape
+        return slots
+
+    @property
+    def width(self) -> int:
+        return max(span.stop for span, _ in self._slots[-1].values())
+
+    def unpack(self, theta: Array) -> list[Parameters]:
+        """Views of each part's parameters. The weights are ``theta[..., 0]``."""
+        lead = theta.shape[:-1]
+        return [
+            {name: theta[..., span].reshape(lead + shape) for name, (span, shape) in slots.items()}
+            for slots in self._slots
+        ]
+
+    def pack(self, weights: Array, parameters: Sequence[Parameters]) -> Array:
+        theta = np.empty((*weights.shape, self.width))
+        theta[..., 0] = weights
+        for views, given in zip(self.unpack(theta), parameters, strict=True):
+            for name, view in views.items():
+                view[...] = given[name]
+        return theta
+
+    def each(self, method: str, theta: Array) -> list[Any]:
+        """Call a method of every part's emission on its parameters."""
+        pairs = zip(self.emissions, self.unpack(theta), strict=True)
+        return [getattr(emission, method)(parameters) for emission, parameters in pairs]
+
+    def pooled(self, n_starts: int, k: int) -> Array:
+        """k copies of a rough component for all rows."""
+        return self.pack(np.full((n_starts, k), 1 / k), [e.pooled() for e in self.emissions])
+
+    def constrain(self, theta: Array) -> Array:
+        weights = np.maximum(theta[..., 0], 1e-250)
+        return self.pack(weights / weights.sum(axis=-1)[..., None], self.each("constrain", theta))
+
+    def scales(self, theta: Array) -> Array:
+        """Factors that turn a change of θ into about √(2·loss of mean log-likelihood)."""
+        return np.sqrt(theta[..., :1]) / self.pack(theta[..., 0], self.each("units", theta))
+
+    def n_parameters(self, k: int) -> int:
+        return k - 1 + sum(emission.n_parameters(k) for emission in self.emissions)
+
+    def split(self, block: Block) -> list[Block]:
+        """The block as each part sees it."""
+        return [_own_block(part.family, part.indices, block) for part in self.parts]
+
+    @cached_property
+    def mean_places(self) -> list[Array]:
+        """Where each part's means stand in a table of all means, which follows the columns.
+
+        A categorical column takes one place for each level.
+        """
+        lengths = np.array([1 if v is None else len(v) for v in self.columns.levels])
+        places = np.split(np.arange(lengths.sum()), np.cumsum(lengths)[:-1])
+        return [np.concatenate([places[j] for j in part.indices]) for part in self.parts]
+
+    def means(self, theta: Array) -> Array:
+        joined = np.concatenate([p["means"] for p in self.unpack(theta)], axis=-1)
+        return joined[..., np.argsort(np.concatenate(self.mean_places))]
+
+
+def inspect(family: Family, columns: Columns, block: Block) -> Survey:
+    """Survey a block, and refuse it if the family cannot have produced it."""
+    survey = Survey.of(block)
+    for member, at in family.split(columns):
+        own, own_survey = _narrowed(member, at, columns, survey)
+        member.check(_own_block(member, at, block), own_survey, own.names)
+    return survey
+
+
+def _is_everything(at: tuple[int, ...], width: int) -> bool:
+    return len(at) == width and at == tuple(range(width))
+
+
+def _narrowed(
+    family: Family, at: tuple[int, ...], columns: Columns, survey: Survey
+) -> tuple[Columns, Survey]:
+    if _is_everything(at, len(columns)):
+        return columns, survey
+    extras = {name: x for name, x in survey.extras.items() if name in family.extras}
+    return columns.subset(at), replace(survey.columns(at), extras=extras)
+
+
+def _own_block(family: Family, at: tuple[int, ...], block: Block) -> Block:
+    if _is_everything(at, block.X.shape[1]):
+        return block
+    extras = {name: x for name, x in block.extras.items() if name in family.extras}
+    return replace(block.columns(at), extras=extras)

@@ -1,0 +1,96 @@
+"""What a fitted mixture says about each row of a block."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from expfam_bregman._types import Array
+from expfam_bregman.engine.blocks import Block
+from expfam_bregman.engine.fused import share_out
+from expfam_bregman.mixture.model import Model, inspect
+from expfam_bregman.mixture.sweep import REPORTING_LIMIT, Plan, Rows
+
+
+class Scorer:
+    """Checks each block and scores it under θ (components, width). Weights play no part."""
+
+    def __init__(self, model: Model, theta: Array) -> None:
+        self.model, self.theta = model, theta[None]
+        self._plans: dict[Any, Plan] = {}
+
+    def _plan(self, block: Block) -> Plan:
+        """Gaps and extras change the features, so each pattern of them has its own plan."""
+        model = self.model
+        survey = inspect(model.family, model.columns, block)
+        key = (survey.missing > 0).tobytes(), survey.is_sparse, tuple(survey.extras)
+        if key not in self._plans:
+            model = Model(model.family, model.columns, model.survey.shaped_like(survey))
+            self._plans[key] = Plan(model, self.theta, REPORTING_LIMIT)
+        return self._plans[key]
+
+    def _each(self, function: Callable[[Plan, Rows, Array], Array], block: Block) -> Array:
+        block = replace(block, weights=None)
+        plan = self._plan(block)
+        pieces = Rows(plan.model, block).pieces(2 * self.theta.shape[1])
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.concatenate([function(plan, rows, _scores(plan, rows)) for rows in pieces])
+
+    def labels(self, block: Block) -> Array:
+        return self._each(_labels, block)
+
+    def memberships(self, block: Block) -> Array:
+        return self._each(_memberships, block)
+
+    def log_density(self, block: Block) -> Array:
+        return self._each(_log_density, block)
+
+    def filled(self, block: Block) -> Array:
+        return self._each(partial(_filled, self.theta), block)
+
+    def totals(self, block: Block) -> Array:
+        """The weight, log-likelihood and membership entropy of the block, and its observations."""
+        block = block.counted()
+        return np.r_[block.w.sum(), block.w @ self._each(_density_and_entropy, block)]
+
+
+def _scores(plan: Plan, rows: Rows) -> Array:
+    scores = plan.scores(rows)
+    if np.isfinite(scores.sum()):
+        return scores
+    # A row so far out that its square overflows has no likelihood, but must not give NaN.
+    return np.fmax(scores, -np.finfo(float).max)
+
+
+def _labels(plan: Plan, rows: Rows, scores: Array) -> Array:
+    best, labels = scores[0, 0], np.zeros(scores.shape[-1], dtype=np.intp)
+    for component, score in enumerate(scores[0, 1:], 1):
+        np.maximum(labels, (score > best) * component, out=labels)
+        best = np.maximum(best, score)
+    return labels
+
+
+def _memberships(plan: Plan, rows: Rows, scores: Array) -> Array:
+    share_out(scores, rows.w)
+    return scores[0].T
+
+
+def _log_density(plan: Plan, rows: Rows, scores: Array) -> Array:
+    carriers = [h for h, linear in zip(rows.carriers(), plan.is_linear, strict=True) if linear]
+    return share_out(scores, rows.w)[0] + sum(carriers)
+
+
+def _density_and_entropy(plan: Plan, rows: Rows, scores: Array) -> Array:
+    density = _log_density(plan, rows, scores)
+    entropy = -(scores[0] * np.log(np.maximum(scores[0], 1e-300))).sum(axis=0)
+    return np.column_stack([density, entropy])
+
+
+def _filled(theta: Array, plan: Plan, rows: Rows, scores: Array) -> Array:
+    share_out(scores, rows.w)
+    out, model = np.empty(rows.block.X.shape), plan.model
+    for part, block, ready in zip(model.parts, rows.parts, model.each("ready", theta), strict=True):
+        out[:, list(part.indices)] = part.emission.fill(block, scores[0], ready)
+    return out

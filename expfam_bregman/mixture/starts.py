@@ -1,0 +1,173 @@
+"""Where EM starts: seeds of several kinds, and rearrangements of a good fit.
+
+Every start is a table of memberships for a sample, so starting needs no knowledge of the family.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from expfam_bregman._types import Array
+from expfam_bregman.convex.pairwise import Points
+from expfam_bregman.engine.blocks import Block, spans
+from expfam_bregman.engine.fused import share_out
+from expfam_bregman.mixture.model import Model
+from expfam_bregman.mixture.seeding import draw, plus_plus
+from expfam_bregman.mixture.sweep import Plan, Rows
+
+_CELLS = 1 << 19  # Starts are made together while their memberships fit in this.
+
+
+class Geometry:
+    """A sample under the sum of its parts' divergences. A centre is an array for each part."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.w = rows.w / rows.w.mean()
+        self.views = [
+            e.view(part) for e, part in zip(rows.model.emissions, rows.parts, strict=True)
+        ]
+        self._points = [Points(view.generator, view.points) for view in self.views]
+
+    def divergences(self, centers: list[Array]) -> Array:
+        """(rows, centres)."""
+        parts = [
+            points.divergences(np.clip(center, view.low, view.high))
+            for view, points, center in zip(self.views, self._points, centers, strict=True)
+        ]
+        for view, part in zip(self.views, parts, strict=True):
+            if np.ndim(view.factor) or view.factor != 1:
+                part *= np.reshape(view.factor, (-1, 1))
+        return sum(parts[1:], parts[0])
+
+    def from_rows(self, rows: Array) -> Array:
+        seeds = [view.points[rows] for view in self.views]
+        return self.divergences([s.toarray() if sparse.issparse(s) else s for s in seeds])
+
+    def from_means(self, memberships: Array) -> Array:
+        """Divergences (rows, starts, k) from the centroids of memberships (starts, k, rows)."""
+        centers = []
+        for view in self.views:
+            shares = memberships.reshape(-1, len(self.w)) * (self.w * view.factor) + 1e-100
+            centers.append(shares @ view.points / shares.sum(axis=1, keepdims=True))
+        return self.divergences(centers).reshape(-1, *memberships.shape[:2])
+
+    def cells(self, seeds: Array) -> Array:
+        """The memberships (starts, k, rows) of the seeds' Bregman cells."""
+        return _nearest(self.from_rows(seeds.ravel()).reshape(-1, *seeds.shape))
+
+
+def _nearest(divergences: Array) -> Array:
+    labels = np.ascontiguousarray(divergences.argmin(axis=-1).T)
+    return labels[:, None, :] == np.arange(divergences.shape[-1])[:, None]
+
+
+class Starts:
+    """Makes starts for k components on a sample."""
+
+    def __init__(self, model: Model, sample: Block, k: int, rng: np.random.Generator) -> None:
+        self.model, self.k, self.rng = model, k, rng
+        self.rows = Rows(model, sample)
+        self.geometry = Geometry(self.rows)
+
+    def _batches(self, count: int) -> list[slice]:
+        return spans(count, _CELLS // (self.k * max(len(self.rows.w), self.model.width)))
+
+    def fresh(self, count: int) -> Array:
+        """Starts of four kinds in turn, since each fails on some data. The first is the safest."""
+        kinds = [self._refined, self._spread, self._overlapping, self._typical]
+        theta = np.empty((count, self.k, self.model.width))
+        for first, kind in enumerate(kinds[:count]):
+            own = theta[first :: len(kinds)]
+            for batch in self._batches(len(own)):
+                own[batch] = self.fitted(kind(len(own[batch])))
+        return theta
+
+    def _refined(self, count: int) -> Array:
+        """Greedy k-means++, and a few steps of hard clustering."""
+        geometry, tries = self.geometry, 2 + int(np.log(self.k))
+        seeds = plus_plus(geometry.from_rows, geometry.w, self.k, count, self.rng, tries)
+        memberships = geometry.cells(seeds)
+        for _ in range(3):
+            memberships = _nearest(geometry.from_means(memberships))
+        return memberships
+
+    def _spread(self, count: int) -> Array:
+        geometry = self.geometry
+        return geometry.cells(plus_plus(geometry.from_rows, geometry.w, self.k, count, self.rng))
+
+    def _typical(self, count: int) -> Array:
+        """Seeds where the rows are dense, which outliers do not attract."""
+        return self.geometry.cells(self._random_rows((count, self.k)))
+
+    def _overlapping(self, count: int) -> Array:
+        """Each component is half a few random rows and half all rows."""
+        w, memberships = self.geometry.w, np.ones((count, self.k, len(self.geometry.w)))
+        for rows in self._random_rows((3, count, self.k, 1)):
+            np.put_along_axis(memberships, rows, 1 + len(w) / 3 / w[rows], axis=-1)
+        return memberships
+
+    def _random_rows(self, shape: tuple[int, ...]) -> Array:
+        edges = np.cumsum(self.geometry.w)
+        return np.searchsorted(edges, self.rng.random(shape) * edges[-1])
+
+    def moved(self, theta: Array, count: int) -> Array:
+        """Starts that take one component of a fit away, and put it where the fit is poor.
+
+        The component that is missed least goes most often. It takes half of a scattered component,
+        or the rows around a point that is far from every centre.
+        """
+        geometry, w, k = self.geometry, self.geometry.w, self.k
+        scores = Plan(self.model, theta[None]).scores(self.rows)
+        share_out(memberships := scores.copy(), np.ones(len(w)))
+        losses = np.log1p(-np.minimum(theta[:, 0], 1 - 1e-12)) * w.sum()
+        losses = losses - np.log(np.maximum(1 - memberships[0], 1e-16)) @ w
+        own = (geometry.from_means(memberships)[:, 0].T * memberships[0]) + 1e-100
+        starts = []
+        for batch in self._batches(count):
+            n = batch.stop - batch.start
+            removed = np.argsort(losses)[self._early(n, k)]
+            hosts = np.argsort(-(own @ w))[self._early(n, k)]
+            moved = np.where(np.arange(k)[:, None] == removed[:, None, None], -np.inf, scores)
+            share_out(moved, np.ones(len(w)))
+            for start, gone, host in zip(moved, removed, hosts, strict=True):
+                taken = self._half(memberships[0, host]) if host != gone else self._around(own)
+                start *= 1 - taken
+                start[gone] = taken
+            starts.append(self.fitted(moved))
+        return np.concatenate(starts)
+
+    def _early(self, count: int, k: int) -> Array:
+        """Places in a ranking of k, the first ones most often."""
+        return (self.rng.geometric(0.4 if k > 4 else 0.15, count) - 1) % k
+
+    def _half(self, members: Array) -> Array:
+        geometry = self.geometry
+        seeds = plus_plus(geometry.from_rows, geometry.w * members + 1e-100, 2, 1, self.rng)
+        halves = _nearest(geometry.from_means(geometry.cells(seeds) * members))
+        return halves[0, 1] * members
+
+    def _around(self, own: Array) -> Array:
+        gaps = own.sum(axis=0)
+        seed = draw(gaps[None], self.geometry.w, self.rng.random((1, 1)))[0]
+        return self.geometry.from_rows(seed)[:, 0] <= gaps
+
+    def fitted(self, memberships: Array) -> Array:
+        """The M-step, on memberships softened so that none starts empty or on a boundary."""
+        rows, w = self.rows, self.rows.w
+        shares = (memberships + 0.05 / len(w)) * w
+        theta = self.model.pooled(*shares.shape[:2])
+        # Direct sums are taken about the last estimate, so they are only accurate the second time.
+        for again in False, True:
+            with np.errstate(all="ignore"):
+                plan = Plan(self.model, theta)
+                if again and plan.is_linear.all():
+                    break
+                theta = plan.maximize(plan.accumulate(rows, shares))
+        return theta
+
+    def around(self, theta: Array) -> Array:
+        """A start that keeps the means of θ, and fits the rest to the rows nearest each."""
+        scores = Plan(self.model, theta).scores(self.rows)
+        start = self.fitted(_nearest(-scores.transpose(2, 0, 1)))
+        for fitted, given in zip(*map(self.model.unpack, (start, theta)), strict=True):
+            fitted["means"][...] = given["means"]
+        return self.model.constrain(start)
