@@ -15,12 +15,13 @@ import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.jit import kernel
+from expfam_bregman.engine.lanes import WIDTH, if_less, load, spread, store
 
 SINGLE, DOUBLE = 2.0**-24, 2.0**-52
 _UP, _DOWN = np.float32(1 + 4 * SINGLE), np.float32(1 - 4 * SINGLE)
 _FAR = 1e30  # Scores are scaled to about one, so this stands for infinity and still multiplies.
 _UNKNOWN = np.float32(-np.inf)
-_TILE_CELLS = 1 << 15
+GROUP = 4  # Scores are screened this many at a time, so their number is padded to a multiple.
 
 
 @kernel
@@ -35,7 +36,6 @@ def sweep(
     frame: Array,
     screen: Array,
     terms: Array,
-    anchors: Array,
     centers: Array,
     slopes: Array,
     walls: Array,
@@ -49,35 +49,33 @@ def sweep(
     """
     n, d = X.shape
     k, bounded = len(centers), len(bounds) > 0
-    size = max(32, min(256, _TILE_CELLS // max(k, d) // 32 * 32))
-    rows, found = np.empty(n + 1, np.uint32), np.empty(size, np.uint32)
-    tile, products = np.empty((size, d), np.float32), np.empty((k, size), np.float32)
-    work = np.empty((3, size), np.float32)
-    norms, best, second = work[0], work[1], work[2]
+    rows, found = np.empty(n + 1, np.uint32), np.empty(WIDTH, np.uint32)
+    tile, scores = np.zeros((d, WIDTH), np.float32), np.empty((len(screen), WIDTH), np.float32)
+    ranks = np.empty((4, WIDTH), np.float32)
     n_stale, n_doubtful = _stale(labels, bounds, drift, rows), 0
-    for first in range(0, n_stale, size):
-        count, taken = min(size, n_stale - first), rows[first:]
-        _gather(X, taken, count, frame, tile, norms)
-        np.dot(screen, tile.T, products)
-        _two_lowest(products, terms, norms, count, best, second, found)
+    for first in range(0, n_stale, WIDTH):
+        count = min(WIDTH, n_stale - first)
+        taken = rows[first : first + count]
+        _screen(X, taken, frame, screen, terms, tile, scores, ranks)
         for t in range(count):
-            i, j = taken[t], found[t]
-            lead = second[t] - best[t] - np.float32(2) * (terms[j, 1] * norms[t] + terms[j, 2])
+            i, j, norm = taken[t], np.uint32(ranks[2, t]), ranks[3, t]
+            error = np.float32(2) * (terms[j, 1] * norm + terms[j, 2])
+            lead, found[t] = ranks[1, t] - ranks[0, t] - error, j
             if terms[j, 3] or not lead > 0:
                 found[t] = _rescore(
-                    X[i], j, lead, t, products, terms, norms, centers, slopes, walls, heights
+                    X[i], j, lead, error, scores[:, t], terms, centers, slopes, walls, heights
                 )
-                lead = lead if found[t] == j else _UNKNOWN
-                j = min(found[t], np.uint32(k - 1))
+                if found[t] != j:
+                    lead, j = _UNKNOWN, np.uint32(min(found[t], k - 1))
             if bounded:
-                square = np.float32(0)
-                for c in range(d):
-                    square += (tile[t, c] - anchors[j, c]) * (tile[t, c] - anchors[j, c])
                 # A row without weight has no say in its centre, which may put a wall before it.
                 bounds[i, 0] = lead if len(weights) == 0 or weights[i] > 0 else _UNKNOWN
-                radius = np.sqrt(square) + norms[t] * np.float32((d + 4) * SINGLE)
-                bounds[i, 1] = radius if found[t] < k else np.float32(np.inf)
-        transfer(X, weights, taken[:count], found, labels, origin, sums)
+                square = 0.0
+                for c in range(d):
+                    step = (X[i, c] - centers[j, c]) * frame[1, c]
+                    square += step * step
+                bounds[i, 1] = np.sqrt(np.float32(square)) * _UP
+        transfer(X, weights, taken, found, labels, origin, sums)
         for t in range(count):
             if found[t] == k:
                 rows[n_doubtful] = taken[t]
@@ -92,54 +90,68 @@ def _stale(labels: Array, bounds: Array, drift: Array, rows: Array) -> int:
         for i in range(len(labels)):
             rows[i] = i
         return len(labels)
-    count = np.uint64(0)
     for i in range(len(labels)):
         j = np.uint32(labels[i])
         radius = (bounds[i, 1] + drift[j, 0]) * _UP
-        lead = min(bounds[i, 0] * _DOWN - drift[j, 1] - drift[j, 2] * radius, drift[j, 4])
+        lead = bounds[i, 0] * _DOWN - drift[j, 1] - drift[j, 2] * radius
+        lead = drift[j, 4] if drift[j, 4] < lead else lead
         bounds[i, 0], bounds[i, 1] = lead, radius
-        rows[count] = i
-        count += np.uint64(not ((lead > 0) & (radius <= drift[j, 3])))
-    return np.int64(count)  # type: ignore[return-value]
+        rows[i] = not ((lead > 0) & (radius <= drift[j, 3]))
+    count = 0
+    for i in range(len(labels)):
+        stale = rows[i]
+        rows[np.uint64(count)] = i
+        count += stale
+    return count
 
 
 @kernel
-def _gather(X: Array, rows: Array, count: int, frame: Array, tile: Array, norms: Array) -> None:
-    for t in range(count):
-        i, square = rows[t], np.float32(0)
-        for c in range(X.shape[1]):
-            value = np.float32((X[i, c] - frame[0, c]) * frame[1, c])
-            tile[t, c] = value
-            square += value * value
-        norms[t] = square
-    for t in range(count):
-        norms[t] = np.sqrt(norms[t])
-    for t in range(count, len(tile)):
-        for c in range(X.shape[1]):
-            tile[t, c] = 0
-
-
-@kernel
-def _two_lowest(
-    products: Array,
+def _screen(
+    X: Array,
+    rows: Array,
+    frame: Array,
+    screen: Array,
     terms: Array,
-    norms: Array,
-    count: int,
-    best: Array,
-    second: Array,
-    found: Array,
+    tile: Array,
+    scores: Array,
+    ranks: Array,
 ) -> None:
-    """The two lowest scores of each row, each less its possible error."""
-    for t in range(count):
-        best[t], second[t], found[t] = _FAR, _FAR, 0
-    for j in range(len(products)):
-        level, error, label = terms[j, 0], terms[j, 1], np.uint32(j)
-        for t in range(count):
-            score, lowest, other = level - products[j, t] - error * norms[t], best[t], second[t]
-            wins = score < lowest
-            loser = lowest if wins else score
-            best[t], found[t] = score if wins else lowest, label if wins else found[t]
-            second[t] = loser if loser < other else other
+    """Fill ``scores``, each less its possible error, with one row of ``X`` in each lane.
+
+    The lines of ``ranks`` get the lowest score, the next, the lowest's label, and the row's norm.
+    """
+    d, squares = len(tile), spread(0)
+    for t in range(len(rows)):
+        i = rows[t]
+        for c in range(d):
+            tile[c, t] = (X[i, c] - frame[0, c]) * frame[1, c]
+    for c in range(d):
+        squares = squares + load(tile, c) * load(tile, c)
+    store(ranks, 3, squares)
+    for t in range(WIDTH):
+        ranks[3, t] = np.sqrt(ranks[3, t])
+    for j in range(0, len(screen), GROUP):
+        s0 = s1 = s2 = s3 = spread(0)
+        for c in range(d):
+            z = load(tile, c)
+            s0 = s0 + z * spread(screen[np.uint64(j), c])
+            s1 = s1 + z * spread(screen[np.uint64(j + 1), c])
+            s2 = s2 + z * spread(screen[np.uint64(j + 2), c])
+            s3 = s3 + z * spread(screen[np.uint64(j + 3), c])
+        store(scores, j, s0)
+        store(scores, j + 1, s1)
+        store(scores, j + 2, s2)
+        store(scores, j + 3, s3)
+    best, second, label, norms = spread(_FAR), spread(_FAR), spread(0), load(ranks, 3)
+    for j in range(len(terms)):
+        score = spread(terms[j, 0]) - load(scores, j) - spread(terms[j, 1]) * norms
+        store(scores, j, score)
+        loser = if_less(score, best, best, score)
+        second = if_less(loser, second, loser, second)
+        label, best = if_less(score, best, spread(j), label), if_less(score, best, score, best)
+    store(ranks, 0, best)
+    store(ranks, 1, second)
+    store(ranks, 2, label)
 
 
 @kernel
@@ -147,10 +159,9 @@ def _rescore(
     x: Array,
     favourite: int,
     lead: float,
-    t: int,
-    products: Array,
+    margin: float,
+    screened: Array,
     terms: Array,
-    norms: Array,
     centers: Array,
     slopes: Array,
     walls: Array,
@@ -160,12 +171,11 @@ def _rescore(
     ceiling = np.inf
     if _overstep(x, centers, walls, terms, favourite) == 0:
         if lead > 0:
-            return np.int64(favourite)  # type: ignore[return-value]
-        ceiling = terms[favourite, 0] - products[favourite, t]
-        ceiling += terms[favourite, 1] * norms[t] + 2 * terms[favourite, 2]
+            return favourite
+        ceiling = screened[favourite] + margin
     winner, least, best, best_error, rival = len(centers), np.inf, np.inf, 0.0, np.inf
     for j in range(len(centers)):
-        if terms[j, 0] - products[j, t] - terms[j, 1] * norms[t] > ceiling:
+        if screened[j] > ceiling:
             continue
         beyond = _overstep(x, centers, walls, terms, np.uint32(j))
         score, error = heights[j, 0], heights[j, 1]

@@ -29,6 +29,7 @@ from expfam_bregman.engine.columns import Columns
 from expfam_bregman.engine.driver import warn_unconverged
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.engine.tables import open_table, record_columns
+from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.families import registry
 from expfam_bregman.mixture.kmeans_starts import Found, search
 from expfam_bregman.mixture.lloyd import Table, inertia, lloyd, passes_for
@@ -142,7 +143,7 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         if tol is None:
             tol = 0.0 if source.n_rows <= _EXACT_ROWS else 1e-4
 
-        with Progress(_NAME, self.verbose) as progress:
+        with serial_blas(), Progress(_NAME, self.verbose) as progress:
             if isinstance(self.init, str):
                 check_choice(self.init, "init", ("k-means++", "random"))
                 rng = as_generator(self.random_state)

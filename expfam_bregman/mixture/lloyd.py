@@ -1,5 +1,6 @@
 """Lloyd's iteration for any Bregman divergence, over any source of blocks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
@@ -90,6 +91,10 @@ class Passes:
         """The labels of the last pass, which was made with ``cells``."""
         return self.table.source.stack(cells.labels)
 
+    def labeller(self, cells: Cells) -> Callable[[Block], Array]:
+        """The function that gives those labels for a block."""
+        return cells.labels
+
 
 def _sums(cells: Cells, origin: Array, block: Block) -> Array:
     return cells.assign(block, np.full(len(block), -1, np.int32), origin)
@@ -125,6 +130,9 @@ class PrunedPasses(Passes):
 
     def labels(self, cells: Cells) -> Array:
         return self._labels
+
+    def labeller(self, cells: Cells) -> Callable[[Block], Array]:
+        return lambda block: self._labels[block.first_row :][: len(block)]
 
     def _assign(self, cells: Cells, drift: Array | None, block: Block) -> Array:
         rows = slice(block.first_row, block.first_row + len(block))
@@ -168,7 +176,7 @@ def lloyd(
 
     def stop(state: Partition, history: Any) -> bool:
         nonlocal following
-        following = state.means if state.weights.all() else _reseed(table, state)
+        following = state.means if state.weights.all() else _reseed(passes, state)
         if box is not None:
             following = np.clip(following, *box)
         scale = (state.objective - state.noise) / (state.weights.sum() * centers.shape[1])
@@ -208,14 +216,16 @@ def inertia(table: Table, state: Partition) -> float:
     return table.source.total(state.cells.inertia)
 
 
-def _reseed(table: Table, state: Partition) -> Array:
+def _reseed(passes: Passes, state: Partition) -> Array:
     """Put the centres of empty cells on the rows that are farthest from their own centres.
 
     If every row is at its centre, there are too few distinct rows, and the spare centres stay.
     """
     empty, means, weights = np.flatnonzero(state.weights == 0), state.means.copy(), state.weights
     found: list[tuple[float, int, float, Array]] = []
-    for more in table.source.map(partial(_farthest, state.cells, table.origin, len(empty))):
+    table, cells = passes.table, state.cells
+    search = partial(_farthest, cells, passes.labeller(cells), table.origin, len(empty))
+    for more in table.source.map(search):
         found = sorted(found + more, key=lambda row: -row[0])[: len(empty)]
     for j, (_, donor, weight, row) in zip(empty, found, strict=False):
         means[j] = row
@@ -227,14 +237,14 @@ def _reseed(table: Table, state: Partition) -> Array:
 
 
 def _farthest(
-    cells: Cells, origin: Array, count: int, block: Block
+    cells: Cells, labeller: Callable[[Block], Array], origin: Array, count: int, block: Block
 ) -> list[tuple[float, int, float, Array]]:
-    block = block.counted()
-    if not len(block):
+    labels = labeller(block)[block.w > 0]
+    if not len(block := block.counted()):
         return []
-    labels = cells.labels(block)
     gaps = cells.gaps(block, labels)
-    rows = np.argsort(-gaps, kind="stable")[:count]
+    rows = np.flatnonzero(gaps >= np.partition(gaps, -min(count, len(gaps)))[-count:][0])
+    rows = rows[np.argsort(-gaps[rows], kind="stable")[:count]]
     X, centers = block[rows].dense.astype(float), cells.centers[labels[rows]]
     # The mean of equal rows can differ from them by rounding.
     rounding = 1e-10 * np.abs(centers - origin) + 2 * np.spacing(np.abs(centers))

@@ -15,7 +15,7 @@ from expfam_bregman.convex.pairwise import Points, paired
 from expfam_bregman.engine import nearest
 from expfam_bregman.engine.blocks import Block, spans
 from expfam_bregman.engine.jit import frozen
-from expfam_bregman.engine.nearest import DOUBLE, SINGLE
+from expfam_bregman.engine.nearest import DOUBLE, GROUP, SINGLE
 
 _TIE = 1e-10  # Divergences this close, relatively, are equal as far as `Points` can tell.
 _CELLS = 1 << 18
@@ -97,7 +97,7 @@ class Cells:
     @np.errstate(all="ignore")
     def _dense(self) -> tuple[Array, ...]:
         """``terms`` are the lowest level, the error per norm of z, the level's error, any wall."""
-        anchors, slopes, levels, errors = self.planes
+        _, slopes, levels, errors = self.planes
         terms = np.empty((len(levels), 4), np.float32)
         errors = errors + 6 * SINGLE * levels + 1e-30
         terms[:, 0], terms[:, 2], terms[:, 3] = levels - errors, errors, self.walled
@@ -105,8 +105,9 @@ class Cells:
         if not np.isfinite(terms).all():  # Out of the range of single precision: screen nothing.
             terms[:, :3], slopes = (0.0, 0.0, 1.0), np.zeros_like(slopes)
         frame = np.array([self.origin, self.units[0]])
-        screen, anchors = slopes.astype(np.float32, order="C"), anchors.astype(np.float32)
-        return frame, screen, terms, anchors, self.centers, self.slopes, self.walls, self.heights
+        screen = np.zeros((len(slopes) + -len(slopes) % GROUP, slopes.shape[1]), np.float32)
+        screen[: len(slopes)] = slopes
+        return frame, screen, terms, self.centers, self.slopes, self.walls, self.heights
 
     @cached_property
     def _sparse(self) -> tuple[Array, Array, Array]:
