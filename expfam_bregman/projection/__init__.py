@@ -1,0 +1,1 @@
+"""The nearest point, in a Bregman divergence, that meets linear and convex constraints."""

@@ -1,0 +1,190 @@
+"""Ascent on the dual, one block at a time: the linear constraints, then each convex set."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from expfam_bregman._types import Array
+from expfam_bregman.convex.legendre import Legendre, Separable
+from expfam_bregman.engine.driver import iterate
+from expfam_bregman.engine.progress import Progress
+from expfam_bregman.projection.cyclic import Sweep
+from expfam_bregman.projection.feasibility import Cut, culprits, infeasible, least_violation_weights
+from expfam_bregman.projection.newton import is_inside, newton_step
+from expfam_bregman.projection.system import System
+
+Step = Callable[[Array, Array], tuple[Array, Array]]
+
+# Iterations between two checks for a stall.
+_ROUND = 10
+# Rounds without progress after which Newton's method has met its rounding error.
+_PATIENCE = 20
+# A user's projection may be no more exact than this.
+_SET_ACCURACY = 1e-7
+
+
+@dataclass(frozen=True)
+class State:
+    """θ = ∇φ(x0) − Aᵀ·multipliers − Σ corrections, and the point g(θ)."""
+
+    natural: Array
+    point: Array
+    multipliers: Array
+    corrections: tuple[Array, ...]
+    residual: float = np.inf
+    n_iter: int = 0
+    stuck: bool = False
+
+    @property
+    def objective(self) -> float:
+        return self.residual
+
+
+class Solver:
+    """Projects a point ``x0`` of the interior. Each of ``sets`` projects onto one convex set."""
+
+    def __init__(
+        self,
+        generator: Legendre,
+        x0: Array,
+        system: System,
+        sets: Sequence[Callable[[Array], Array]],
+        method: str,
+        tol: float,
+    ) -> None:
+        self.generator, self.dual, self.x0 = generator, generator.conjugate, x0
+        self.system, self.sets, self.tol = system, sets, tol
+        self.is_newton = method == "newton" and not sets
+        self.linear: Step = partial(newton_step, generator, system)
+        if method == "cyclic":
+            self.linear = (
+                Sweep(generator, system) if isinstance(generator, Separable) else self._row_by_row
+            )
+        # A sum of x0 and a step cannot be more exact than the rounding of x0.
+        self.floor = 1e-5 * np.abs(x0) * generator.shift_invariant
+        self._programmed, self._next_cycle_test = False, _ROUND
+
+    def solve(self, max_iter: int, progress: Progress) -> State:
+        def step(before: State) -> State:
+            state = before
+            for _ in range(min(_ROUND, max_iter - state.n_iter)):
+                if self._finished(state := self._advance(state)):
+                    break
+            if state.stuck or state.n_iter == max_iter or state.residual > before.residual / 2:
+                if state.residual <= self.tol:
+                    return replace(state, stuck=True)
+                self._require_feasible(state, before)
+            progress.update(state.n_iter, self.generator.bregman(state.point, self.x0).sum())
+            return state
+
+        def stop(state: State, residuals: Sequence[float]) -> bool:
+            recent, earlier = residuals[-_PATIENCE:], residuals[:-_PATIENCE]
+            stalled = self.is_newton and min(recent) > 0.9 * min(earlier, default=np.inf)
+            return self._finished(state) or state.n_iter == max_iter or stalled
+
+        with np.errstate(all="ignore"):
+            start = self._fresh(self.generator.gradient(self.x0), self.x0)
+            if not self.sets:
+                start = replace(start, residual=self._residual(start.point, start.multipliers))
+            return iterate(step, start, stop=stop, max_iter=max_iter).state
+
+    def _fresh(self, natural: Array, point: Array) -> State:
+        zeros = tuple(np.zeros(len(point)) for _ in self.sets)
+        return State(natural, point, np.zeros(len(self.system.b)), zeros)
+
+    def _residual(self, point: Array, multipliers: Array) -> float:
+        return self.system.residual(point, multipliers, np.abs(point) + self.floor)
+
+    def _finished(self, state: State) -> bool:
+        if state.stuck or not state.residual <= self.tol:
+            return state.stuck
+        # A short move from a large x0, as with timestamps, needs more digits of the point.
+        move = np.abs(state.point - self.x0).max() / (np.abs(state.point).max() or 1.0)
+        return state.residual <= self.tol * np.clip(100 * move, 1e-5, 1.0)
+
+    def _advance(self, state: State) -> State:
+        natural, point, multipliers = state.natural, state.point, state.multipliers
+        if len(multipliers):
+            natural, multipliers = self.linear(natural, multipliers)
+            if not (is_inside(self.dual, natural) and np.isfinite(multipliers).all()):
+                return replace(state, stuck=True)
+            point = self.dual.gradient(natural)
+        moved, corrections = 0.0, []
+        for project, correction in zip(self.sets, state.corrections, strict=True):
+            before = point
+            natural, point, correction = self._dykstra(project, natural, correction)
+            size = np.max(np.abs(point) + self.floor) or 1.0
+            moved = max(moved, np.abs(point - before).max() / size)
+            corrections.append(correction)
+        residual = max(self._residual(point, multipliers), moved)
+        stuck = not self.sets and np.array_equal(multipliers, state.multipliers)
+        stuck = stuck and np.array_equal(point, state.point)
+        n_iter = state.n_iter + 1
+        return State(natural, point, multipliers, tuple(corrections), residual, n_iter, stuck)
+
+    def _dykstra(
+        self, project: Callable[[Array], Array], natural: Array, correction: Array
+    ) -> tuple[Array, Array, Array]:
+        """Give back the set's last correction, project, and keep the new one."""
+        # Under Itakura-Saito all of it may not fit the domain. A part still raises the dual.
+        share = 1.0
+        while share and not is_inside(self.dual, natural + share * correction):
+            share /= 4
+        point = project(self.dual.gradient(natural + share * correction))
+        reached = self.generator.gradient(point)
+        return reached, point, correction + (natural - reached)
+
+    def _row_by_row(self, natural: Array, multipliers: Array) -> tuple[Array, Array]:
+        """The cyclic method for a generator that couples its coordinates."""
+        multipliers, system = multipliers.copy(), self.system
+        for row in (slice(k, k + 1) for k in range(len(multipliers))):
+            single = System(system.A[row], system.b[row], system.at_most[row])
+            natural, multipliers[row] = self._onto(single, natural, multipliers[row])
+        return natural, multipliers
+
+    def _onto(self, system: System, natural: Array, multipliers: Array) -> tuple[Array, Array]:
+        """Newton steps up to the projection."""
+        for attempt in range(30):
+            point = self.dual.gradient(natural)
+            residual = system.residual(point, multipliers, np.abs(point) + self.floor)
+            if residual == 0 or (attempt and residual <= self.tol):
+                break
+            natural, multipliers = newton_step(self.generator, system, natural, multipliers)
+            if residual <= 1e-6:  # Convergence is quadratic.
+                break
+        return natural, multipliers
+
+    def _require_feasible(self, state: State, before: State) -> None:
+        """Look for a proof of infeasibility, the cheapest first."""
+        if len(self.system.b):
+            self._test_weights(state.multipliers - before.multipliers, state.point)
+            self._test_weights(state.multipliers, state.point)
+            if not self._programmed:
+                self._programmed = True
+                weights = least_violation_weights(self.system, self.generator, state.point)
+                self._test_weights(weights, self.x0)
+        if self.sets and state.n_iter >= self._next_cycle_test:
+            self._next_cycle_test = 2 * state.n_iter
+            self._test_cycle(state)
+
+    def _test_weights(self, weights: Array, typical: Array) -> None:
+        if Cut.of(self.system, weights).misses(self.generator, typical, max(self.tol, 1e-12)):
+            raise infeasible(culprits(self.system, weights), self.generator)
+
+    def _test_cycle(self, state: State) -> None:
+        """Without corrections, projections onto disjoint sets go round a cycle of cuts."""
+        natural, none = state.natural, np.zeros(len(self.system.b))
+        for _ in range(state.n_iter):
+            natural, weights = self.linear(natural, none) if len(none) else (natural, none)
+            if not is_inside(self.dual, natural):
+                return
+            cuts = [Cut.of(self.system, weights)]
+            for project in self.sets:
+                natural, x, normal = self._dykstra(project, natural, np.zeros(len(natural)))
+                cuts.append(Cut(normal, np.abs(normal), normal @ x, np.abs(normal) @ np.abs(x)))
+            total = Cut._make(map(sum, zip(*cuts, strict=True)))
+            if total.misses(self.generator, x, max(self.tol, _SET_ACCURACY)):
+                names = [f"sets[{k}]" for k, cut in enumerate(cuts[1:]) if cut.normal.any()]
+                raise infeasible(names + culprits(self.system, weights), self.generator)
