@@ -1,0 +1,1 @@
+"""Kernel and metric learning: Bregman projections of a matrix onto constraints on pairs."""
