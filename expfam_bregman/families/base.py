@@ -1,7 +1,7 @@
 """The public face of a noise model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -91,11 +91,36 @@ class Family(ABC):
         """The terms of ``log_prob``, unchecked."""
 
     @staticmethod
-    def from_cumulant(*args: Any, **options: Any) -> "Family":
-        """Your own family, from a SymPy expression. See ``families.custom.from_cumulant``."""
+    def from_cumulant(
+        cumulant: Any,
+        symbol: Any = None,
+        domain: Any = None,
+        *,
+        name: str = "custom",
+        log_base: Any = None,
+        sampler: Callable[[Array, np.random.Generator], Array] | None = None,
+        support: Any = None,
+        discrete: bool = False,
+    ) -> "Family":
+        """Your own family, log p(x) = θ·x − ψ(θ) + log h(x), from a SymPy expression for ψ.
+
+        ``domain`` is the (low, high) range of θ, by default all that its ``symbol`` allows. The
+        divergence is in closed form where ψ′ is easy to invert, and is solved for otherwise.
+        ``log_base`` is log h as an expression in one symbol; likelihoods need it, but fits do not.
+        ``sampler(mean, rng)`` draws one value for each mean. Observations must lie in ``support``,
+        by default the range of the means, and be whole numbers if the family is ``discrete``.
+
+        >>> import sympy
+        >>> theta = sympy.Symbol("theta")
+        >>> geometric = Family.from_cumulant(-sympy.log(1 - sympy.exp(theta)), domain=(None, 0))
+        >>> round(float(geometric.divergence(0, 1)), 4)
+        0.6931
+        """
         from expfam_bregman.families.custom import from_cumulant
 
-        return from_cumulant(*args, **options)
+        if domain is None and symbol is not None and not getattr(symbol, "is_Symbol", False):
+            symbol, domain = None, symbol
+        return from_cumulant(cumulant, symbol, domain, name, log_base, sampler, support, discrete)
 
     @abstractmethod
     def emission(self, survey: Survey, columns: Columns) -> Emission:
