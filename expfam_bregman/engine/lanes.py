@@ -1,4 +1,4 @@
-"""A numba type for ``WIDTH`` single-precision numbers that stay in vector registers.
+"""A numba type for a line of numbers that stays in vector registers.
 
 The compiler vectorises a loop, but will not keep a block of a matrix product in registers across
 the iterations of another. With this type a kernel says so itself. Numba's cache does not notice
@@ -13,33 +13,36 @@ from llvmlite import binding, ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
-# Four values of this width, and their operands, fit the processor's registers.
+# Four lines of this many single-precision numbers, and their operands, fit the registers.
 WIDTH = 64 if "+avx512f" in binding.get_host_cpu_features().flatten() else 16
-_VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
+DOUBLE_WIDTH = 8
 
 
 class Lanes(types.Type):
-    def __init__(self) -> None:
-        super().__init__(f"Lanes{WIDTH}")
+    def __init__(self, dtype: Any) -> None:
+        single = dtype == types.float32
+        element, width = (ir.FloatType(), WIDTH) if single else (ir.DoubleType(), DOUBLE_WIDTH)
+        self.vector = ir.VectorType(element, width)
+        super().__init__(f"Lanes({width} x {dtype})")
 
 
-_LANES = Lanes()
-register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
 
 
 def _line(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    return builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [args[1]])
+    array = signature.args[0]
+    data = context.make_array(array)(context, builder, args[0]).data
+    return builder.gep(builder.bitcast(data, Lanes(array.dtype).vector.as_pointer()), [args[1]])
 
 
 @intrinsic
 def load(typing: Any, array: Any, line: Any) -> Any:
-    """``array[line]``, for a C-ordered float32 array of shape (lines, WIDTH)."""
+    """``array[line]``, for a C-ordered array whose lines have the width of its type."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_line(context, builder, signature, args), align=4)
 
-    return _LANES(array, types.intp), emit
+    return Lanes(array.dtype)(array, types.intp), emit
 
 
 @intrinsic
@@ -49,19 +52,20 @@ def store(typing: Any, array: Any, line: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         builder.store(args[2], _line(context, builder, signature, args), align=4)
 
-    return types.void(array, types.intp, _LANES), emit
+    return types.void(array, types.intp, Lanes(array.dtype)), emit
 
 
 @intrinsic
 def spread(typing: Any, number: Any) -> Any:
-    """The number in every lane."""
+    """A float32 or a float64 in every lane."""
+    lanes = Lanes(number)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        blank, index = _VECTOR(ir.Undefined), ir.IntType(32)
+        blank, index = lanes.vector(ir.Undefined), ir.IntType(32)
         first = builder.insert_element(blank, args[0], index(0))
-        return builder.shuffle_vector(first, blank, ir.VectorType(index, WIDTH)(None))
+        return builder.shuffle_vector(first, blank, ir.VectorType(index, lanes.vector.count)(None))
 
-    return _LANES(types.float32), emit
+    return lanes(number), emit
 
 
 @intrinsic
@@ -71,7 +75,7 @@ def if_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", *args[:2]), *args[2:])
 
-    return _LANES(a, b, then, otherwise), emit
+    return then(a, b, then, otherwise), emit
 
 
 def _define(operation: Callable[..., Any], instruction: str) -> None:
@@ -80,9 +84,11 @@ def _define(operation: Callable[..., Any], instruction: str) -> None:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             return getattr(builder, instruction)(*args, flags=["contract"])
 
-        return _LANES(a, b), emit
+        return a(a, b), emit
 
-    overload(operation)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == _LANES else None)
+    overload(operation)(
+        lambda a, b: (lambda a, b: apply(a, b)) if isinstance(a, Lanes) and a == b else None
+    )
 
 
 _define(operator.add, "fadd")

@@ -15,13 +15,15 @@ import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.jit import kernel
-from expfam_bregman.engine.lanes import WIDTH, if_less, load, spread, store
+from expfam_bregman.engine.lanes import DOUBLE_WIDTH, WIDTH, if_less, load, spread, store
 
 SINGLE, DOUBLE = 2.0**-24, 2.0**-52
 _UP, _DOWN = np.float32(1 + 4 * SINGLE), np.float32(1 - 4 * SINGLE)
 _FAR = 1e30  # Scores are scaled to about one, so this stands for infinity and still multiplies.
-_UNKNOWN = np.float32(-np.inf)
+_ZERO, _UNKNOWN = np.float32(0), np.float32(-np.inf)
 GROUP = 4  # Scores are screened this many at a time, so their number is padded to a multiple.
+# Only kernels call these, and each entry point for Python takes time to compile.
+_helper = kernel(no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 @kernel
@@ -44,14 +46,17 @@ def sweep(
     """Update ``labels``, ``bounds`` and ``sums``, and return the rows that are left in doubt.
 
     ``bounds`` holds for each row a floor under its lead over every other score, and a ceiling on
-    its distance from its centre. Rows whose lead outlasts the ``drift`` are skipped. The arguments
-    from ``frame`` on are described in ``mixture.voronoi.Cells``.
+    its distance from its centre. Rows whose lead outlasts the ``drift`` are skipped. Score j is
+    ``heights[j, 0] − slopes[j]·(x − centers[j])``, and ``scale_planes`` explains the screen.
     """
     n, d = X.shape
     k, bounded = len(centers), len(bounds) > 0
     rows, found = np.empty(n + 1, np.uint32), np.empty(WIDTH, np.uint32)
-    tile, scores = np.zeros((d, WIDTH), np.float32), np.empty((len(screen), WIDTH), np.float32)
-    ranks = np.empty((4, WIDTH), np.float32)
+    # Lines start where the cache's do, which doubles the speed at which they load.
+    work = np.zeros((d + len(screen) + 5) * WIDTH, np.float32)
+    start = np.int64(64 - work.ctypes.data % 64) // 4
+    lines = work[start : start + len(work) - WIDTH].reshape(-1, WIDTH)
+    ranks, tile, scores = lines[:4], lines[4 : 4 + d], lines[4 + d :]
     n_stale, n_doubtful = _stale(labels, bounds, drift, rows), 0
     for first in range(0, n_stale, WIDTH):
         count = min(WIDTH, n_stale - first)
@@ -83,7 +88,7 @@ def sweep(
     return rows[:n_doubtful]
 
 
-@kernel
+@_helper
 def _stale(labels: Array, bounds: Array, drift: Array, rows: Array) -> int:
     """Carry the bounds over to the new scores, and list the rows that must be scored."""
     if len(drift) == 0 or len(bounds) == 0:
@@ -105,7 +110,7 @@ def _stale(labels: Array, bounds: Array, drift: Array, rows: Array) -> int:
     return count
 
 
-@kernel
+@_helper
 def _screen(
     X: Array,
     rows: Array,
@@ -120,7 +125,7 @@ def _screen(
 
     The lines of ``ranks`` get the lowest score, the next, the lowest's label, and the row's norm.
     """
-    d, squares = len(tile), spread(0)
+    d, squares = len(tile), spread(_ZERO)
     for t in range(len(rows)):
         i = rows[t]
         for c in range(d):
@@ -131,7 +136,7 @@ def _screen(
     for t in range(WIDTH):
         ranks[3, t] = np.sqrt(ranks[3, t])
     for j in range(0, len(screen), GROUP):
-        s0 = s1 = s2 = s3 = spread(0)
+        s0 = s1 = s2 = s3 = spread(_ZERO)
         for c in range(d):
             z = load(tile, c)
             s0 = s0 + z * spread(screen[np.uint64(j), c])
@@ -142,19 +147,27 @@ def _screen(
         store(scores, j + 1, s1)
         store(scores, j + 2, s2)
         store(scores, j + 3, s3)
-    best, second, label, norms = spread(_FAR), spread(_FAR), spread(0), load(ranks, 3)
+    best, second, label, norms = (
+        spread(np.float32(_FAR)),
+        spread(np.float32(_FAR)),
+        spread(_ZERO),
+        load(ranks, 3),
+    )
     for j in range(len(terms)):
         score = spread(terms[j, 0]) - load(scores, j) - spread(terms[j, 1]) * norms
         store(scores, j, score)
         loser = if_less(score, best, best, score)
         second = if_less(loser, second, loser, second)
-        label, best = if_less(score, best, spread(j), label), if_less(score, best, score, best)
+        label, best = (
+            if_less(score, best, spread(np.float32(j)), label),
+            if_less(score, best, score, best),
+        )
     store(ranks, 0, best)
     store(ranks, 1, second)
     store(ranks, 2, label)
 
 
-@kernel
+@_helper
 def _rescore(
     x: Array,
     favourite: int,
@@ -191,7 +204,7 @@ def _rescore(
     return winner if least > 0 or best + best_error < rival else len(centers)
 
 
-@kernel
+@_helper
 def _overstep(x: Array, centers: Array, walls: Array, terms: Array, j: int) -> float:
     total = 0.0
     if terms[j, 3]:
@@ -224,6 +237,51 @@ def transfer(
                 sums[j, c] -= weight * (X[i, c] - origin[c])
             sums[j, d] -= weight
             sums[j, d + 1] -= 1
+
+
+@kernel
+def scale_planes(
+    centers: Array,
+    slopes: Array,
+    walls: Array,
+    heights: Array,
+    frame: Array,
+    per_score: float,
+    scaled: Array,
+    levels: Array,
+    screen: Array,
+    terms: Array,
+) -> None:
+    """Express the scores in z = (x − frame[0])·frame[1], with each wall eased to a steep slope.
+
+    ``levels[0, j] − scaled[j]·z`` is a floor under score j times ``per_score``, and equal to it
+    within ``levels[1, j]`` for a row that oversteps no wall. ``screen`` is ``scaled`` in single
+    precision. Its ``terms`` are the lowest that the level can be, the error for each unit of ‖z‖,
+    the error of the level, and whether there is a wall.
+    """
+    k, d = centers.shape
+    steep, lowest, total = 0.0, np.inf, 0.0
+    for j in range(k):
+        for c in range(d):
+            scaled[j, c] = slopes[j, c] * per_score / frame[1, c]
+            steep = max(steep, 2 * abs(scaled[j, c]))
+    for j in range(k):
+        level, size, square, walled = heights[j, 0] * per_score, 0.0, 0.0, 0.0
+        for c in range(d):
+            wall = walls[j, c] if len(walls) else 0.0
+            slope = scaled[j, c] - steep * wall
+            lift = slope * ((centers[j, c] - frame[0, c]) * frame[1, c])
+            scaled[j, c] = screen[j, c] = slope
+            level, size, square = level + lift, size + abs(lift), square + slope * slope
+            walled += abs(wall)
+        levels[0, j], levels[1, j] = level, heights[j, 1] * per_score + (d + 4) * DOUBLE * size
+        terms[j, 1], terms[j, 3] = (d + 8) * SINGLE * np.sqrt(square), walled
+        lowest, total = min(lowest, level), total + abs(level) + levels[1, j] + np.sqrt(square)
+    for j in range(k):
+        levels[0, j] -= lowest
+        error = levels[1, j] + 6 * SINGLE * levels[0, j] + 1 / _FAR
+        # Beyond the range of single precision, the screen decides nothing.
+        terms[j, 0], terms[j, 2] = levels[0, j] - error, error if total < _FAR else np.inf
 
 
 @kernel
@@ -262,20 +320,20 @@ def lowest_sparse(
     """The lowest score of each compressed row, or k if it is in doubt.
 
     ``at_zero + x @ columns`` gives the k scores and then, if there are walls, the k oversteps.
-    The error of score j is at most ``errors[0, j] + errors[1, j]·‖x‖₁``.
+    Both are cut into lines: ``columns`` has shape (lines, d, DOUBLE_WIDTH). The error of score j
+    is at most ``errors[0, j] + errors[1, j]·‖x‖₁`` for each stored cell.
     """
-    k, width = errors.shape[1], len(at_zero)
-    found, scores = np.empty(len(indptr) - 1, np.uint32), np.zeros(2 * k)
+    k = errors.shape[1]
+    found, scores = np.empty(len(indptr) - 1, np.uint32), np.zeros(2 * k + DOUBLE_WIDTH)
     for i in range(len(found)):
-        for j in range(width):
-            scores[j] = at_zero[j]
-        norm = 0.0
-        for p in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
-            c, value = np.uint64(indices[p]), data[p]
-            norm += abs(value)
-            for j in range(width):
-                scores[j] += value * columns[c, j]
-        norm *= indptr[i + 1] - indptr[i] + 4
+        start, stop, norm = np.uint64(indptr[i]), np.uint64(indptr[i + 1]), 0.0
+        for line in range(len(columns)):
+            total, first, norm = load(at_zero, line), line * columns.shape[1], 0.0
+            for p in range(start, stop):
+                total = total + spread(data[p]) * load(columns, first + indices[p])
+                norm += abs(data[p])
+            store(scores, line, total)
+        norm *= stop - start + 4
         winner, least, best, rival = 0, np.inf, np.inf, np.inf
         for j in range(k):
             beyond = max(scores[k + j], 0.0)

@@ -1,7 +1,7 @@
 """Hard clustering under any Bregman divergence, as a scikit-learn estimator."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -20,7 +20,7 @@ from sklearn.utils.validation import check_is_fitted
 from expfam_bregman._types import Array, Seed
 from expfam_bregman.convex.cells import require_within
 from expfam_bregman.convex.divergence import Divergence
-from expfam_bregman.convex.legendre import Legendre
+from expfam_bregman.convex.multivariate import SimplexEntropy
 from expfam_bregman.convex.pairwise import Points
 from expfam_bregman.convex.spectral import MatrixDivergence
 from expfam_bregman.engine.blocks import Block, Source
@@ -50,7 +50,8 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
     n_clusters : int
     divergence : str, Divergence or Family
         A name such as "squared", "kl" or "itakura_saito", or the noise model whose divergence to
-        use, such as "poisson".
+        use, such as "poisson". Under "multinomial", each row counts as its proportions with its
+        total as a weight, so centres are probabilities and D is total·KL(proportions, centre).
     n_init : "auto" or int
         The number of starts. "auto" makes 2 to 30: more on small tables, and if they disagree.
         On a large table the starts run on a weighted sample, and the best goes on to all rows.
@@ -81,7 +82,7 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         The weighted sum of the rows' divergences from their centres.
     n_iter_, converged_ : int, bool
         Of the last run, which used all rows.
-    n_starts_, n_best_starts_ : int
+    n_starts_, n_best_ : int
         How many starts were made, and how many of them led to the best partition found.
     divergence_ : Divergence
 
@@ -160,7 +161,7 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         self.labels_ = passes.labels(run.state.cells)
         self.inertia_ = self.objective_ = inertia(table, run.state)
         self.n_iter_, self.converged_ = min(run.n_iter + 1, max_iter), run.converged
-        self.n_starts_, self.n_best_starts_ = found.n_starts, found.n_best
+        self.n_starts_, self.n_best_ = found.n_starts, found.n_best
         if not run.converged:
             warn_unconverged(_NAME, max_iter)
         elif (used := int(np.count_nonzero(self.cluster_weights_))) < k:
@@ -184,7 +185,7 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
     def transform(self, X: Any) -> Array:
         """D(row, centre), shape (n_samples, n_clusters). For "squared" it is not the root."""
         source, cells = self._open(X)
-        return source.stack(partial(_divergences, cells.generator, cells.centers))
+        return source.stack(partial(_divergences, cells))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of ``X``, so that higher is better."""
@@ -197,7 +198,8 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
             X, self.columns_, user=_NAME, per_row=per_row, keep_float32=True, n_jobs=self.n_jobs
         )
         cells = Cells(self.divergence_.generator.extension, self.cluster_centers_)
-        return source.then(partial(_checked, self.divergence_, columns.names)), cells
+        source = source.then(partial(_checked, self.divergence_, columns.names))
+        return _in_domain(source, self.divergence_), cells
 
     @property
     def _n_features_out(self) -> int:
@@ -218,8 +220,24 @@ def _checked(divergence: Divergence, names: tuple[Any, ...], block: Block) -> Bl
     return block
 
 
-def _divergences(generator: Legendre, centers: Array, block: Block) -> Array:
-    return Points(generator, block.X.astype(float, copy=False)).divergences(centers)
+def _on_simplex(divergence: Divergence) -> bool:
+    return isinstance(divergence.generator, SimplexEntropy)
+
+
+def _in_domain(source: Source, divergence: Divergence, width: float = np.inf) -> Source:
+    return source.then(_proportions, width) if _on_simplex(divergence) else source
+
+
+def _proportions(block: Block) -> Block:
+    """A row of counts is its proportions, observed as many times as its total."""
+    totals = np.asarray(block.X.sum(axis=1, dtype=float))
+    X = block.X / np.where(totals > 0, totals, 1.0)[:, None]
+    return replace(block, X=X.tocsr() if sparse.issparse(X) else X, weights=block.w * totals)
+
+
+def _divergences(cells: Cells, block: Block) -> Array:
+    gaps = Points(cells.generator, block.X.astype(float, copy=False)).divergences(cells.centers)
+    return gaps if block.weights is None else gaps * block.weights[:, None]
 
 
 @dataclass(frozen=True)
@@ -240,9 +258,10 @@ def _extremes(X: Array) -> Array:
 
 
 def _glance(divergence: Divergence, names: tuple[Any, ...], block: Block) -> _Glance:
-    X = _checked(divergence, names, block).counted().X
+    block = _checked(divergence, names, block)
+    X = (_proportions(block) if _on_simplex(divergence) else block).counted().X
     if sparse.issparse(X):
-        return _Glance(np.zeros((1, X.shape[1])), X.nnz, True)
+        return _Glance(np.zeros((min(X.shape[0], 1), X.shape[1])), X.nnz, True)
     return _Glance(_extremes(X[:: 1 + len(X) // 16]), block.X.size, False)
 
 
@@ -250,11 +269,14 @@ def _survey(source: Source, divergence: Divergence, columns: Columns) -> tuple[T
     """Validate the rows, and return them with the mean number of stored cells in a row."""
     generator = divergence.generator.extension
     seen = source.total(partial(_glance, divergence, columns.names))
+    width = max(seen.n_stored / source.n_rows, 1.0)
+    if not len(seen.extremes):
+        raise ValueError("Every row of X sums to zero, so there are no proportions to cluster.")
     origin = nearest_zero(seen.extremes) if generator.shift_invariant else np.zeros(len(columns))
-    table = Table.of(source, generator, origin, seen.is_sparse)
+    table = Table.of(_in_domain(source, divergence, width), generator, origin, seen.is_sparse)
     if not np.isfinite(table.size):
         raise ValueError(f"The {divergence.name!r} divergence overflows on X. Choose larger units.")
-    return table, max(seen.n_stored / source.n_rows, 1.0)
+    return table, width
 
 
 def _given_centers(init: Any, k: int, divergence: Divergence, columns: Columns) -> Array:
@@ -268,4 +290,4 @@ def _given_centers(init: Any, k: int, divergence: Divergence, columns: Columns) 
         raise ValueError(f"init must have shape {(k, len(columns))}, got {centers.shape}.")
     subject = f"init, under the {divergence.name!r} divergence,"
     require_within(centers, divergence.domain, subject, names=columns.names)
-    return centers
+    return _proportions(Block(centers)).X if _on_simplex(divergence) else centers

@@ -46,7 +46,7 @@ def search(
     n = len(sample.block)
     tol = 0.0 if n <= 2048 else 1e-4 if refine else 1e-5
     # The cost of one iteration, in units of the interpreter's share of it.
-    cost = 1 + n * (k + 16) * (width + 8) / 2e7 + k * len(table.origin) / 4e3
+    cost = 1 + n * (k + 16) * (width + 8) / 2e7 + k * len(table.origin) / 2e3
     batch = n_init or int(np.clip(60 / cost, 2, 10))
     same = max(SAME, tol)
     states: list[Partition] = []
@@ -69,7 +69,7 @@ def search(
         for i, state in enumerate(states[: 1 if agreed or cost > 6 else 3]):
             progress.stage = "relocating centres"
             progress.update(i, states[0].objective)
-            states[i] = relocate(sample, state, rng, tol, patience=3 if agreed else 6)
+            states[i] = relocate(sample, state, rng, tol, 3 if agreed else 6, int(8 + 300 / cost))
             if n == table.source.n_rows or n < 2048:
                 states[i] = exchange(sample, states[i], max_rounds=int(5 + 100 / cost))
             reached[np.array(objectives) == state.objective] = states[i].objective

@@ -9,17 +9,15 @@ import numpy as np
 from scipy import sparse
 
 from expfam_bregman._types import Array
-from expfam_bregman.convex.legendre import CANCELLATION, Legendre
-from expfam_bregman.convex.pairwise import _row_values
+from expfam_bregman.convex.legendre import CANCELLATION, Legendre, Separable
 from expfam_bregman.engine.blocks import Block, Source
 from expfam_bregman.engine.driver import Run, iterate
 from expfam_bregman.engine.progress import Progress
-from expfam_bregman.mixture.voronoi import Cells
+from expfam_bregman.mixture.voronoi import PIECE, Cells
 
 Box: TypeAlias = tuple[Array, Array]
 
 _BOUNDED_ROWS = 1 << 23  # Bounds take 8 bytes a row, and are kept for at most this many.
-_PIECE = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,9 @@ class Table:
     """Validated rows under a generator, with the totals that no centre changes.
 
     Sums are taken about ``origin``, which is zero unless the generator ignores shifts. ``total``
-    is Σ w·φ(x − origin), and ``size`` the sum of the magnitudes of its terms.
+    is Σ w·φ(x − origin), and ``size`` the sum of the magnitudes of its terms. Means are kept
+    within ``limits``: the ends of the domain, or just inside where rounding could put a mean on an
+    end and so infinitely far from its own rows.
     """
 
     source: Source
@@ -36,21 +36,42 @@ class Table:
     is_sparse: bool
     total: float
     size: float
+    limits: tuple[float, float]
 
     @classmethod
     def of(cls, source: Source, generator: Legendre, origin: Array, is_sparse: bool) -> "Table":
-        total, size = source.total(partial(_potential, generator, origin))
-        return cls(source, generator, origin, is_sparse, total, size)
+        total, size, *close = source.total(partial(_totals, generator, origin))
+        low, high = generator.domain.low, generator.domain.high
+        low, high = np.where(close, np.nextafter([low, high], [high, low]), [low, high])
+        return cls(source, generator, origin, is_sparse, total, size, (low, high))
+
+
+def _totals(generator: Legendre, origin: Array, block: Block) -> Array:
+    """The potential, its size, and for each end whether a cell is all but on it."""
+    block, domain = block.counted(), generator.domain
+    cells, close = block.X.data if sparse.issparse(block.X) else block.X, [False, False]
+    for side, (end, inward) in enumerate([(domain.low, 1), (domain.high, -1)]):
+        if domain.contains(end) and (end != 0 or cells.dtype == float):
+            low, high = sorted([end, end + inward * (1e-6 * abs(end) + 1e-300)])
+            close[side] = ((cells > low) & (cells < high)).any()
+    return np.array([*_potential(generator, origin, block), *close])
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def _potential(generator: Legendre, origin: Array, block: Block) -> Array:
-    block = block.counted()
-    if sparse.issparse(block.X):
-        return np.array(_row_values(generator, block.X)) @ block.w
+    X = block.X
+    if sparse.issparse(X) and isinstance(generator, Separable):
+        counts = np.diff(X.indptr)
+        terms, zeros = generator.value(X.data), block.w @ (X.shape[1] - counts)
+        if block.weights is not None:
+            terms = terms * np.repeat(block.weights, counts)
+        rest = zeros * generator.value(np.zeros(1))[0] if zeros else 0.0
+        return np.array([terms.sum() + rest, np.abs(terms).sum() + abs(rest)])
     out, shifted = np.zeros(2), origin.any()
-    for piece in block.pieces(_PIECE // len(origin)):
-        terms = generator.value(piece.X - origin if shifted else piece.X.astype(float, copy=False))
+    for piece in block.pieces(PIECE // len(origin)):
+        terms = generator.value(
+            piece.dense - origin if shifted else piece.dense.astype(float, copy=False)
+        )
         if piece.weights is not None:
             terms = terms * piece.weights[:, None]
         total = terms.sum()
@@ -63,15 +84,17 @@ class Partition:
     """Centres, and the groups of rows that are nearest to them.
 
     An empty group's mean is its centre. ``objective`` comes from the totals alone and is good to
-    about ``noise``. ``shift`` is the sum of the divergences by which the centres last moved.
+    about ``noise``. ``shift`` is the sum of the divergences by which the centres last moved,
+    each the mean of its two directions. ``slopes`` is the gradient at the centres.
     """
 
     cells: Cells
+    slopes: Array
     means: Array
     weights: Array
     objective: float
     noise: float
-    shift: float = np.inf
+    shift: float
 
     @property
     def centers(self) -> Array:
@@ -180,33 +203,36 @@ def lloyd(
         if box is not None:
             following = np.clip(following, *box)
         scale = (state.objective - state.noise) / (state.weights.sum() * centers.shape[1])
-        small = state.shift <= tol * scale < np.inf and state.weights.all()
+        small = scale < np.inf and state.shift <= tol * scale and state.weights.all()
         return bool(small) or np.array_equal(following, state.centers)
 
     def step(state: Partition) -> Partition:
-        generator, old = table.generator, state.cells
-        shift = generator.bregman(following, old.centers).sum() if tol else np.inf
-        cells = Cells(generator, following, None if table.is_sparse else old.units)
-        return _partition(table, cells, passes.sums(cells), shift)
+        cells = Cells(table.generator, following, None if table.is_sparse else state.cells.units)
+        return _partition(table, cells, passes.sums(cells), state)
 
     cells = Cells(table.generator, centers)
-    first = _partition(table, cells, passes.sums(cells), np.inf)
+    first = _partition(table, cells, passes.sums(cells), None)
     return iterate(step, first, stop=stop, max_iter=max_iter, progress=progress)
 
 
 @np.errstate(all="ignore")
-def _partition(table: Table, cells: Cells, sums: Array, shift: float) -> Partition:
-    """Σ w·D(x, c) = Σ w·φ(x) − Σ W·φ(mean) + Σ W·D(mean, c), which needs no look at the rows."""
-    generator, weights = table.generator, sums[:, -2]
+def _partition(table: Table, cells: Cells, sums: Array, last: Partition | None) -> Partition:
+    """Σ w·D(x, c) = Σ w·φ(x) − Σ W·[φ(c) + ∇φ(c)·(mean − c)], which needs no look at the rows."""
+    centers, weights = cells.centers, sums[:, -2]
     means = table.origin + sums[:, :-2] / weights[:, None]
     if not weights.all():
-        means[weights == 0] = cells.centers[weights == 0]
-    if not generator.shift_invariant:
-        means = np.clip(means, generator.domain.low, generator.domain.high)
-    between = weights @ generator.value(means - table.origin).sum(axis=1)
-    off_centre = weights @ generator.bregman(means, cells.centers).sum(axis=1)
-    objective = max(table.total - between, 0.0) + off_centre
-    return Partition(cells, means, weights, float(objective), 1e-13 * table.size, float(shift))
+        means[weights == 0] = centers[weights == 0]
+    if not table.generator.shift_invariant:
+        means = np.minimum(np.maximum(means, table.limits[0]), table.limits[1])
+    values, slopes = cells.tangents(table.origin)
+    steps = means - centers
+    objective = max(table.total - weights @ (values + np.einsum("ij,ij->i", slopes, steps)), 0.0)
+    if cells.walls.size and np.vdot(cells.walls, steps) > 0:
+        objective = np.inf
+    shift = np.inf if last is None else np.vdot(slopes - last.slopes, centers - last.centers) / 2
+    return Partition(
+        cells, slopes, means, weights, float(objective), 1e-13 * table.size, abs(shift)
+    )
 
 
 def inertia(table: Table, state: Partition) -> float:

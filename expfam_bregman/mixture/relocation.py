@@ -76,7 +76,12 @@ def better(new: Partition, old: Partition) -> bool:
 
 
 def relocate(
-    sample: Sample, state: Partition, rng: np.random.Generator, tol: float, patience: int
+    sample: Sample,
+    state: Partition,
+    rng: np.random.Generator,
+    tol: float,
+    patience: int,
+    max_moves: int,
 ) -> Partition:
     """Add centres where the divergences are large, then merge the cheapest pairs, while it pays.
 
@@ -86,7 +91,7 @@ def relocate(
     k, shares = len(state.centers), sample.weights / sample.weights.max()
     most = min(k, max(5, k // 8), len(shares) - k)
     failures, gaps = 0, None
-    for _ in range(20 * patience if most > 0 else 0):
+    for _ in range(max_moves if most > 0 else 0):
         if failures == patience or not state.objective > 0:
             break
         if gaps is None:

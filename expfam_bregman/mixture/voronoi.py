@@ -11,14 +11,16 @@ from scipy import sparse
 
 from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.legendre import Legendre
-from expfam_bregman.convex.pairwise import Points, paired
+from expfam_bregman.convex.pairwise import Points
 from expfam_bregman.engine import nearest
 from expfam_bregman.engine.blocks import Block, spans
 from expfam_bregman.engine.jit import frozen
-from expfam_bregman.engine.nearest import DOUBLE, GROUP, SINGLE
+from expfam_bregman.engine.lanes import DOUBLE_WIDTH
+from expfam_bregman.engine.nearest import DOUBLE, GROUP
 
 _TIE = 1e-10  # Divergences this close, relatively, are equal as far as `Points` can tell.
 _CELLS = 1 << 18
+PIECE = 1 << 15  # Temporaries of this many cells stay in the cache.
 _ALL_ONES = frozen(np.zeros(0))
 _NO_BOUNDS = np.zeros((0, 2), np.float32)
 _NO_DRIFT = np.zeros((0, 5), np.float32)
@@ -48,19 +50,26 @@ class Cells:
         points = self._moved if generator.shift_invariant else self.centers
         slopes, values = generator.gradient(points), generator.value(points)
         infinite = np.isinf(slopes)
-        self.walled = infinite.any(axis=1)
         self.walls = np.zeros((0, 0))
-        if self.walled.any():
+        if infinite.any():
             self.walls = np.where(infinite, -np.sign(slopes), 0.0)
             slopes = np.where(infinite, 0.0, slopes)
+        self._tangents = values.sum(axis=1), slopes
         # A tilt that all scores share changes no winner.
         tilt = nearest_zero(slopes)
         self.slopes = slopes - tilt
         self.heights = np.empty((len(centers), 2))
-        self.heights[:, 0] = self._moved @ tilt - values.sum(axis=1)
+        self.heights[:, 0] = self._moved @ tilt - self._tangents[0]
         sizes = np.abs(values).sum(axis=1) + np.abs(slopes * points).sum(axis=1)
         self.heights[:, 1] = (8 + centers.shape[1] ** 0.5) * DOUBLE * sizes
-        self._units = units
+        self._units, self._exact = units, (self.centers, self.slopes, self.walls, self.heights)
+
+    def tangents(self, origin: Array) -> tuple[Array, Array]:
+        """φ and its finite slopes at the centres less ``origin``, if shifts do not matter."""
+        if not self.generator.shift_invariant:
+            return self._tangents
+        points = self.centers - origin
+        return self.generator.value(points).sum(axis=1), self.generator.gradient(points)
 
     @cached_property
     @np.errstate(all="ignore")
@@ -77,37 +86,14 @@ class Cells:
         return np.where(usable, per_column, per_column[usable].min()), float(per_score)
 
     @cached_property
-    @np.errstate(all="ignore")
-    def planes(self) -> tuple[Array, Array, Array, Array]:
-        """Scaled centres, slopes, levels and errors, with each wall eased to a steep slope.
-
-        With z = (x − origin)·units, ``level − slope·z`` is a floor under the scaled score, and
-        equal to it for a row that oversteps no wall.
-        """
-        per_column, per_score = self.units
-        anchors, slopes = self._moved * per_column, self.slopes * (per_score / per_column)
-        if self.walls.size:
-            slopes -= 2 * np.abs(slopes).max() * self.walls
-        lifts = slopes * anchors
-        levels = self.heights[:, 0] * per_score + lifts.sum(axis=1)
-        rounding = (anchors.shape[1] + 4) * DOUBLE * np.abs(lifts).sum(axis=1)
-        return anchors, slopes, levels - levels.min(), self.heights[:, 1] * per_score + rounding
-
-    @cached_property
-    @np.errstate(all="ignore")
-    def _dense(self) -> tuple[Array, ...]:
-        """``terms`` are the lowest level, the error per norm of z, the level's error, any wall."""
-        _, slopes, levels, errors = self.planes
-        terms = np.empty((len(levels), 4), np.float32)
-        errors = errors + 6 * SINGLE * levels + 1e-30
-        terms[:, 0], terms[:, 2], terms[:, 3] = levels - errors, errors, self.walled
-        terms[:, 1] = (slopes.shape[1] + 8) * SINGLE * np.sqrt((slopes * slopes).sum(axis=1))
-        if not np.isfinite(terms).all():  # Out of the range of single precision: screen nothing.
-            terms[:, :3], slopes = (0.0, 0.0, 1.0), np.zeros_like(slopes)
-        frame = np.array([self.origin, self.units[0]])
-        screen = np.zeros((len(slopes) + -len(slopes) % GROUP, slopes.shape[1]), np.float32)
-        screen[: len(slopes)] = slopes
-        return frame, screen, terms, self.centers, self.slopes, self.walls, self.heights
+    def _planes(self) -> tuple[Array, Array, Array, Array, Array]:
+        """What ``nearest.scale_planes`` fills, after the frame in which it is expressed."""
+        (k, d), (per_column, per_score) = self.centers.shape, self.units
+        frame = np.array([self.origin, per_column])
+        filled = np.empty((k, d)), np.empty((2, k))
+        screen, terms = np.zeros((k + -k % GROUP, d), np.float32), np.empty((k, 4), np.float32)
+        nearest.scale_planes(*self._exact, frame, per_score, *filled, screen, terms)
+        return frame, screen, terms, *filled
 
     @cached_property
     def _sparse(self) -> tuple[Array, Array, Array]:
@@ -118,19 +104,22 @@ class Cells:
             at_zero.append(-(self.walls * self.centers).sum(axis=1))
         fixed = self.heights[:, 1] + 32 * DOUBLE * np.abs(lifts).sum(axis=1)
         errors = np.array([fixed, DOUBLE * np.abs(self.slopes).max(axis=1)])
-        return np.ascontiguousarray(np.vstack(columns).T), np.concatenate(at_zero), errors
+        spare = -len(columns) * len(lifts) % DOUBLE_WIDTH
+        lines = np.vstack([*columns, np.zeros((spare, lifts.shape[1]))])
+        lines = lines.reshape(-1, DOUBLE_WIDTH, lifts.shape[1]).transpose(0, 2, 1).copy()
+        return lines, np.concatenate([*at_zero, np.zeros(spare)]), errors
 
     @np.errstate(all="ignore")
     def drift(self, old: "Cells", reach: Array) -> Array:
         """The table that carries bounds over from ``old``. Most rows lie within ``reach``."""
-        anchors, slopes, levels, errors = self.planes
-        _, old_slopes, old_levels, old_errors = old.planes
+        *_, slopes, (levels, errors) = self._planes
+        *_, old_slopes, (old_levels, old_errors) = old._planes
         per_column, turns = self.units[0], slopes - old_slopes
         table = np.empty((len(levels), 5), np.float32)
         table[:, 0] = np.linalg.norm((self.centers - old.centers) * per_column, axis=1)
         table[:, 3] = reach
         before = old_levels - ((self.centers - old.origin) * per_column) @ old_slopes.T
-        after = levels - anchors @ slopes.T
+        after = levels - (self._moved * per_column) @ slopes.T
         if not np.isfinite(before.sum() + after.sum()):
             return _NO_DRIFT
         grams = slopes @ slopes.T, turns @ turns.T
@@ -162,7 +151,8 @@ class Cells:
         X, origin = frozen(X), self.origin if origin is None else origin
         bounds = _NO_BOUNDS if bounds is None else bounds
         drift = _NO_DRIFT if drift is None else drift
-        doubtful = nearest.sweep(X, weights, labels, bounds, drift, origin, sums, *self._dense)
+        scores = *self._planes[:3], *self._exact
+        doubtful = nearest.sweep(X, weights, labels, bounds, drift, origin, sums, *scores)
         if len(doubtful):
             nearest.transfer(X, weights, doubtful, self._settle(X[doubtful]), labels, origin, sums)
         return sums
@@ -184,8 +174,14 @@ class Cells:
     def gaps(self, block: Block, labels: Array) -> Array:
         """The divergence of each row from the centre of its label."""
         if not sparse.issparse(block.X):
-            X = block.X.astype(float, copy=False)
-            return paired(self.generator, X, self.centers, labels, np.arange(len(X)))
+            gaps = np.empty(len(block))
+            for rows in spans(len(block), PIECE // block.X.shape[1]):
+                X, centers = (
+                    block.X[rows].astype(float, copy=False),
+                    self.centers.take(labels[rows], 0),
+                )
+                gaps[rows] = np.einsum("ij->i", self.generator.bregman(X, centers))
+            return gaps
         return np.concatenate(
             [
                 Points(self.generator, block.X[rows]).assigned(self.centers, labels[rows])

@@ -55,7 +55,7 @@ CASES = {
     "simplex": (
         eb.Divergence(SimplexEntropy()),
         rel_entr,
-        lambda rng, n: rng.dirichlet([0.3, 1, 2], n),
+        lambda rng, n: rng.multinomial(1024, rng.dirichlet([0.3, 1, 2], n)) / 1024,
     ),
     "custom": (
         eb.Divergence(Cosh()),
@@ -135,7 +135,7 @@ def test_defaults_find_the_best_of_all_partitions(name):
         best = np.where(members, terms(X, means[:, :, None]).sum(axis=3), 0).sum(axis=(1, 2)).min()
         model = eb.BregmanKMeans(3, divergence, random_state=seed).fit(X)
         assert model.inertia_ == pytest.approx(best)
-        assert 1 <= model.n_best_starts_ <= model.n_starts_
+        assert 1 <= model.n_best_ <= model.n_starts_
 
 
 def test_relocation_finds_every_group_of_a_grid_from_one_poor_start():
@@ -156,6 +156,21 @@ def test_a_few_distant_rows_of_a_large_table_get_their_cluster():
     model = eb.BregmanKMeans(3, random_state=0).fit(X)
     assert model.cluster_weights_[2] == 3
     np.testing.assert_allclose(np.sort(model.cluster_centers_[:, 0]), [0, 8, 1000], atol=0.03)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_multinomial_rows_go_by_their_proportions_whatever_their_totals(form):
+    rng = np.random.default_rng(0)
+    topics, truth = np.array([[0.6, 0.3, 0.1], [0.1, 0.3, 0.6]]), np.arange(60) % 2
+    X = rng.multinomial(rng.choice([50, 5000], 60), topics[truth])
+    X[0] = 0
+    model = eb.BregmanKMeans(2, eb.Divergence(SimplexEntropy()), random_state=0).fit(form(X))
+    assert len(set(zip(model.labels_[1:], truth[1:], strict=True))) == 2
+    pooled = np.array([X[model.labels_ == j].sum(axis=0) for j in range(2)])
+    np.testing.assert_allclose(model.cluster_centers_, pooled / pooled.sum(axis=1, keepdims=True))
+    gaps = rel_entr(X[:, None], X.sum(axis=1)[:, None, None] * model.cluster_centers_).sum(axis=2)
+    np.testing.assert_allclose(model.transform(form(X)), gaps)
+    assert model.inertia_ == pytest.approx(gaps.min(axis=1).sum())
 
 
 def test_threads_change_nothing():
