@@ -1,7 +1,7 @@
 """The public face of a noise model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -125,6 +125,15 @@ class Family(ABC):
     @abstractmethod
     def emission(self, survey: Survey, columns: Columns) -> Emission:
         """The family as a mixture fits it to these columns."""
+
+    def pymc_log_terms(self, pm: Any, x: Any, given: Mapping[str, Any]) -> Any:
+        """The log-density from the distributions of ``pm``, which is PyMC, for ``bayes``.
+
+        ``x`` is a tensor (rows, 1, columns). ``given`` holds the reported parameters, with
+        components first, the extras as (rows, 1, 1), and a mask "seen" if there are gaps. Return
+        (rows, components, columns), or deal with the gaps and return (rows, components).
+        """
+        raise ValueError(f"The {self.name} family has no PyMC form: it lacks pymc_log_terms.")
 
     def choose(self, labels: tuple[Any, ...], free: Sequence[int]) -> dict[int, bool]:
         """Which of a table's ``free`` columns to model, and whether each is categorical."""

@@ -1,6 +1,8 @@
 """Yes-or-no answers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -30,3 +32,6 @@ class Bernoulli(NaturalFamily):
 
     def draw(self, mean: Array, m: Array | float, rng: np.random.Generator) -> Array:
         return rng.random(mean.shape) < mean
+
+    def pymc_log_terms(self, pm: Any, x: Any, given: Mapping[str, Any]) -> Any:
+        return pm.logp(pm.Bernoulli.dist(given["means"]), x)

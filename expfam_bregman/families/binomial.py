@@ -90,3 +90,7 @@ class Binomial(NaturalFamily):
 
     def draw(self, mean: Array, m: Array | float, rng: np.random.Generator) -> Array:
         return rng.binomial(np.rint(m * self.unit).astype(np.int64), mean / self.unit)
+
+    def pymc_log_terms(self, pm: Any, x: Any, given: Mapping[str, Any]) -> Any:
+        trials = given.get("trials", np.array([self.unit]))
+        return pm.logp(pm.Binomial.dist(trials, given["means"] / self.unit), x)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,11 @@ class Categorical(Multinomial):
 
     def check(self, block: Block, survey: Survey, names: Sequence[Any]) -> None:
         """Any label will do."""
+
+    def pymc_log_terms(self, pm: Any, x: Any, given: Mapping[str, Any]) -> Any:
+        ends = np.cumsum([0, *given["n_levels"]]).tolist()
+        tables = [pm.Categorical.dist(given["means"][:, a:b]) for a, b in pairwise(ends)]
+        return pm.math.stack([pm.logp(table, x[..., j]) for j, table in enumerate(tables)], axis=-1)
 
     def emission(self, survey: Survey, columns: Columns) -> Emission:
         return _Emission(survey, [len(levels or ()) for levels in columns.levels], 1.0)

@@ -1,13 +1,13 @@
 """A user's own family, from the formula of its cumulant."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from expfam_bregman._types import Array
-from expfam_bregman.convex.formula import Formula, Symbolic, on_array
+from expfam_bregman.convex.formula import Formula, Symbolic, evaluate, functions, on_array
 from expfam_bregman.convex.interval import Interval
 from expfam_bregman.families.natural import NaturalFamily
 
@@ -50,6 +50,15 @@ class CustomFamily(NaturalFamily):
 
     def log_carrier(self, x: Array, m: Array | float) -> Array:
         return on_array(0.0 if self.carrier is None else self.carrier, x)
+
+    def pymc_log_terms(self, pm: Any, x: Any, given: Mapping[str, Any]) -> Any:
+        import pytensor.tensor as pt
+
+        natural, cumulant = given["natural"], self.function.derivatives[0]
+        assert self.carrier is not None
+        meanings = functions(pt, pt)
+        carrier = evaluate(self.carrier, x.astype("float64"), meanings)
+        return natural * x - evaluate(cumulant, natural, meanings) + carrier
 
     def draw(self, mean: Array, m: Array | float, rng: np.random.Generator) -> Array:
         if self.sampler is None:

@@ -44,3 +44,10 @@ class Exponential(NaturalFamily):
 
     def draw(self, mean: Array, m: Array | float, rng: np.random.Generator) -> Array:
         return rng.exponential(mean)
+
+    def pymc_log_terms(self, pm: Any, x: Any, given: Mapping[str, Any]) -> Any:
+        time = pm.Exponential.dist(scale=given["means"])
+        if "censored" not in given:
+            return pm.logp(time, x)
+        # Going through the distribution function would lose the far tail.
+        return pm.math.switch(given["censored"], -x / given["means"], pm.logp(time, x))

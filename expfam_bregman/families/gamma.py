@@ -1,6 +1,8 @@
 """Positive measurements whose spread grows in proportion to their mean."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -50,3 +52,6 @@ class Gamma(DispersionFamily):
 
     def draw_shaped(self, mean: Array, shape: Array | float, rng: np.random.Generator) -> Array:
         return np.maximum(rng.gamma(shape, mean / shape), np.finfo(float).tiny)
+
+    def pymc_log_terms(self, pm: Any, x: Any, given: Mapping[str, Any]) -> Any:
+        return pm.logp(pm.Gamma.dist(given["shapes"], given["shapes"] / given["means"]), x)

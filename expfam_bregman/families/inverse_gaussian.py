@@ -1,6 +1,8 @@
 """Positive, strongly skewed measurements, such as first-passage times."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -35,3 +37,6 @@ class InverseGaussian(DispersionFamily):
 
     def draw_shaped(self, mean: Array, shape: Array | float, rng: np.random.Generator) -> Array:
         return rng.wald(mean, shape)
+
+    def pymc_log_terms(self, pm: Any, x: Any, given: Mapping[str, Any]) -> Any:
+        return pm.logp(pm.Wald.dist(mu=given["means"], lam=given["shapes"]), x)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -53,6 +54,13 @@ class Multinomial(Family):
 
     def _natural(self, natural: ArrayLike) -> Array:
         return np.atleast_1d(super()._natural(natural))
+
+    def pymc_log_terms(self, pm: Any, x: Any, given: Mapping[str, Any]) -> Any:
+        p = given["means"]
+        if (seen := given.get("seen")) is not None:
+            x, seen = x * seen, seen | ~seen.any(axis=-1, keepdims=True)
+            p = pm.math.switch(seen, p / (p * seen).sum(axis=-1, keepdims=True), 0)
+        return pm.logp(pm.Multinomial.dist(x.sum(axis=-1), p), x)
 
     def emission(self, survey: Survey, columns: Columns) -> Emission:
         if len(survey) < 2:

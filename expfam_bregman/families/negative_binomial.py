@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -53,6 +54,14 @@ class NegativeBinomial(CountFamily):
 
     def draw(self, mean: Array, m: Array | float, rng: np.random.Generator) -> Array:
         return _draw(m * mean, self.size or 1.0, rng)
+
+    def pymc_log_terms(self, pm: Any, x: Any, given: Mapping[str, Any]) -> Any:
+        mean, size = given.get("exposure", 1) * given["means"], given["sizes"]
+        plain = pm.logp(pm.NegativeBinomial.dist(mu=mean, alpha=pm.math.minimum(size, 1e4)), x)
+        # At larger sizes PyMC's gamma functions cancel. Stirling's series gives the gap to Poisson.
+        gap = (size + x - 0.5) * np.log1p(x / size) - (size + x) * np.log1p(mean / size)
+        gap += mean - x - x / (12 * size * (size + x))
+        return pm.math.switch(size < 1e4, plain, pm.logp(pm.Poisson.dist(mean), x) + gap)
 
     def emission(self, survey: Survey, columns: Columns) -> Emission:
         return _Emission(self, survey)

@@ -55,3 +55,6 @@ class Poisson(CountFamily):
 
     def draw(self, mean: Array, m: Array | float, rng: np.random.Generator) -> Array:
         return rng.poisson(m * mean)
+
+    def pymc_log_terms(self, pm: Any, x: Any, given: Mapping[str, Any]) -> Any:
+        return pm.logp(pm.Poisson.dist(given.get("exposure", 1) * given["means"]), x)

@@ -1,6 +1,8 @@
 """Measurements with additive noise."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +45,22 @@ class Gaussian(Family):
     def log_terms(self, x: Array, mean: Array) -> Array:
         log_base = -np.log(2 * np.pi * (self.variance or 1.0)) / 2
         return log_base - self.cumulant_function.conjugate.bregman(x, mean)
+
+    def pymc_log_terms(self, pm: Any, x: Any, given: Mapping[str, Any]) -> Any:
+        if "variances" in given:
+            return pm.logp(pm.Normal.dist(given["means"], given["variances"] ** 0.5), x)
+        x, terms, (k, d) = x[:, 0], [], given["means"].type.shape
+        for component in range(k):
+            mean, covariance = given["means"][component], given["covariances"][component]
+            cells, surplus = x, 0
+            if "seen" in given:
+                # A gap becomes an independent standard normal at its mode, which is divided out.
+                seen = given["seen"][:, 0]
+                covariance = pm.math.switch(seen[:, None] & seen[..., None], covariance, np.eye(d))
+                cells = pm.math.switch(seen, x, mean)
+                surplus = (~seen).sum(axis=-1) * (-np.log(2 * np.pi) / 2)
+            terms.append(pm.logp(pm.MvNormal.dist(mean, cov=covariance), cells) - surplus)
+        return pm.math.stack(terms, axis=-1)
 
     def emission(self, survey: Survey, columns: Columns) -> Emission:
         if self.variance is None and self.covariance in ("full", "tied"):

@@ -1,0 +1,1 @@
+from .likelihood import check_likelihood as check_likelihood
