@@ -226,4 +226,4 @@ def logdet_problem(constraints: Constraints, gamma: float) -> Problem:
     d = constraints.plus.shape[1]
     vectors = np.vstack([constraints.plus, constraints.minus[constraints.sizes > 0]])
     basis = np.linalg.qr(vectors.T)[0] if len(vectors) < d else np.eye(d)
-    return Problem(LogDetMatrix(np.eye(basis.shape[1])), basis, basis, gamma)
+    return Problem(LogDetMatrix.identity(basis.shape[1]), basis, basis, gamma)

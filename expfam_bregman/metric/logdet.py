@@ -1,44 +1,80 @@
-"""LogDet projections of A = BᵀB, at O(r²) each. Any factor B gives a positive semidefinite A."""
+"""LogDet projections, at O(r²) each, of a matrix held as A = BᵀMB.
 
-from dataclasses import dataclass
+A projection adds t·vvᵀ to A⁻¹. By Sherman and Morrison that is one pass over M, a third of the work
+of updating a factor. It is as safe as long as M is well conditioned, so before M gets far from the
+identity its Cholesky factor moves into B. A therefore stays positive definite.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.convex.generators import Burg
 from expfam_bregman.engine.jit import kernel
+from expfam_bregman.engine.lanes import DOUBLE_WIDTH, load, spread, store
 from expfam_bregman.metric.constraints import Constraints
+
+# The most by which one step may stretch M, and by which its eigenvalues may spread on average.
+_STRAIN = 1e3
 
 
 @dataclass(frozen=True)
 class LogDetMatrix:
-    """A matrix on its way from the identity."""
+    """A matrix on its way from the identity.
 
-    factor: Array
+    ``traces`` holds the mean eigenvalue of M, its highest so far, and that of M⁻¹. ``mapped`` holds
+    the constraints with their vectors multiplied by B, unless B is still the identity.
+    """
+
+    outer: Array
+    inner: Array
+    traces: Array
+    mapped: Constraints | None = None
     scalar = Burg()
+
+    @classmethod
+    def identity(cls, r: int) -> "LogDetMatrix":
+        return cls(np.eye(r), np.eye(r), np.ones(3))
 
     def swept(
         self, constraints: Constraints, gamma: float, multipliers: Array, order: Array
     ) -> tuple["LogDetMatrix", float]:
-        """Project onto each constraint, updating ``multipliers``. Also the largest residual."""
-        factor = self.factor.copy()
-        residual = _sweep(factor, *constraints, 1 / gamma, multipliers, order)
-        return LogDetMatrix(factor), residual
+        """Project onto each constraint, updating ``multipliers``. Also the largest residual,
+        which is NaN after an overflow."""
+        matrix, worst = replace(self, inner=self.inner.copy(), traces=self.traces.copy()), 0.0
+        while len(order):
+            rows = matrix.mapped or constraints
+            done, residual = _sweep(
+                matrix.inner, matrix.traces, *rows, 1 / gamma, multipliers, order
+            )
+            worst, order = max(worst, residual), order[done:]
+            if not np.isfinite(matrix.traces.sum()):
+                return self, np.nan
+            if len(order):
+                B = matrix.factor()
+                matrix = replace(self.identity(len(B)), outer=B, mapped=constraints.in_basis(B.T))
+        return matrix, worst
+
+    def factor(self) -> Array:
+        """A matrix F with A = FᵀF."""
+        return np.linalg.cholesky(self.inner).T @ self.outer
 
     def root(self) -> Array:
         """The symmetric square root, which unlike the factor does not depend on the path."""
-        left, _, right = np.linalg.svd(self.factor)
-        return (left @ right).T @ self.factor  # A rotation keeps the digits of small columns.
+        left, _, right = np.linalg.svd(factor := self.factor())
+        return (left @ right).T @ factor  # A rotation keeps the digits of small columns.
 
     def divergence(self) -> float:
         """From the starting matrix."""
-        trace, log_det = np.sum(self.factor**2), 2 * np.linalg.slogdet(self.factor)[1]
-        return max(float(trace - log_det - len(self.factor)), 0.0)
+        factor = self.factor()
+        return max(float(np.sum(factor**2) - 2 * np.linalg.slogdet(factor)[1] - len(factor)), 0.0)
 
 
 @kernel
 def _sweep(
-    B: Array,
+    inner: Array,
+    traces: Array,
     plus: Array,
     minus: Array,
     sizes: Array,
@@ -47,37 +83,52 @@ def _sweep(
     give: float,
     multipliers: Array,
     order: Array,
-) -> float:
-    # A projection adds t·vvᵀ to A⁻¹, that is c·u·wᵀ to B with u = Bv and w = Bᵀu. Each addition
-    # waits for the next product with B, so that both share one pass over it.
-    u, w, spare = np.zeros(len(B)), np.zeros(len(B)), np.zeros(len(B))
-    c, worst = 0.0, 0.0
-    for k in order:
-        y, bound = multipliers[k], bounds[k]
-        p = _update_and_apply(B, c, u, w, plus[k], spare)
+) -> tuple[int, float]:
+    """Project until M is strained. Return how many constraints were done, and their residual."""
+    # A step adds c·wwᵀ to M, with w = Mv. It waits for the next product, to share its pass.
+    r, c, worst, done = len(inner), 0.0, 0.0, 0
+    work = _aligned(r + -r % 4 + 3, r + -r % DOUBLE_WIDTH)
+    M, v, w, spare = work[:-3], work[-3], work[-2], work[-1]
+    for i in range(r):
+        for j in range(r):
+            M[i, j] = inner[i, j]
+    while done < len(order) and traces[1] * traces[2] < _STRAIN:
+        k = order[done]
+        y, bound, t = multipliers[k], bounds[k], 0.0
+        p = _update_and_apply(M, c, w, plus, k, v, spare)
         w, spare, c = spare, w, 0.0
-        if sizes[k] == 0:
-            if p == 0:
-                continue
-            inverse_slack = 1 / bound - give * y
-            t = _clipped((inverse_slack - 1 / p) / (1 + give), y, relations[k])
-            worst = max(worst, abs(t) * (1 + give) * p)
-            c = _coefficient(t, p)
-        else:
-            q, cross = _update_and_apply(B, 0.0, u, w, minus[k], spare), 0.0
-            for j in range(len(B)):
-                cross += w[j] * minus[k, j]
-            stretch = give * sizes[k] ** 2
-            t = _clipped(_product_step(p, q, cross, bound + stretch * y, stretch), y, relations[k])
+        if sizes[k] > 0:
+            q, cross = _update_and_apply(M, 0.0, w, minus, k, v, spare), 0.0
+            for j in range(r):
+                cross += w[j] * v[j]
+            gap = np.sqrt(max((p + q) ** 2 - 4 * cross**2, (p - q) ** 2))
+            up, down, stretch = (p - q + gap) / 2, (p - q - gap) / 2, give * sizes[k] ** 2
+            t = _clipped(_product_step(up, down, bound + stretch * y, stretch), y, relations[k])
             worst = max(worst, abs(t) * (p + q + stretch / (p + q)))
+            t = _shortened(t, up, down)
             # Add before subtracting, so that A⁻¹ is positive definite in between as well.
             for sign in (1.0, -1.0):
-                v = plus[k] if sign * t > 0 else minus[k]
-                c = _coefficient(sign * abs(t), _update_and_apply(B, c, u, w, v, spare))
+                p = _update_and_apply(M, c, w, plus if sign * t > 0 else minus, k, v, spare)
                 w, spare = spare, w
-        multipliers[k] = y + t
-    _update_and_apply(B, c, u, w, plus[0], spare)
-    return worst
+                c = _coefficient(sign * abs(t), p, v, w, r, traces)
+        elif p != 0:
+            t = _clipped((1 / bound - give * y - 1 / p) / (1 + give), y, relations[k])
+            worst = max(worst, abs(t) * (1 + give) * p)
+            t = _shortened(t, p, 0.0)
+            c = _coefficient(t, p, v, w, r, traces)
+        multipliers[k], done = y + t, done + 1
+    for i in range(r):
+        for j in range(r):
+            inner[i, j] = M[i, j] + c * w[i] * w[j]
+    return done, worst
+
+
+@kernel(inline="always")
+def _aligned(n_rows: int, width: int) -> Array:
+    """Zeros whose rows start on cache lines."""
+    memory = np.zeros(n_rows * width + DOUBLE_WIDTH)
+    skip = DOUBLE_WIDTH - np.int64(memory.ctypes.data) // 8 % DOUBLE_WIDTH
+    return memory[skip : skip + n_rows * width].reshape(n_rows, width)
 
 
 @kernel
@@ -87,17 +138,27 @@ def _clipped(t: float, multiplier: float, relation: float) -> float:
 
 
 @kernel
-def _coefficient(t: float, p: float) -> float:
-    """The c with (I + c·uuᵀ)² = (I + t·uuᵀ)⁻¹, for uᵀu = p."""
-    root = np.sqrt(1 + t * p)
-    return -t / (root * (1 + root))
+def _shortened(t: float, up: float, down: float) -> float:
+    """As much of a step as keeps 1 + t·e near one, for e = up, down. Later sweeps do the rest."""
+    shrink, grow = max(t * up, t * down), -min(t * up, t * down)
+    return t / max(1.0, shrink / _STRAIN, grow / (1 - 1 / _STRAIN))
 
 
 @kernel
-def _product_step(p: float, q: float, cross: float, target: float, stretch: float) -> float:
+def _coefficient(t: float, p: float, v: Array, w: Array, r: int, traces: Array) -> float:
+    """The c with (M + c·wwᵀ)⁻¹ = M⁻¹ + t·vvᵀ. It also brings ``traces`` up to date."""
+    c, vv, ww = -t / (1 + t * p), 0.0, 0.0
+    for j in range(len(v)):
+        vv, ww = vv + v[j] * v[j], ww + w[j] * w[j]
+    traces[0] += c * ww / r
+    traces[1] = traces[1] if traces[0] < traces[1] else traces[0]
+    traces[2] += t * vv / r
+    return c
+
+
+@kernel
+def _product_step(up: float, down: float, target: float, stretch: float) -> float:
     """Solve Σ e/(1 + t·e) = target + stretch·t over the two eigenvalues e of A·(ppᵀ − qqᵀ)."""
-    spread = np.sqrt(max((p + q) ** 2 - 4 * cross**2, (p - q) ** 2))
-    up, down = (p - q + spread) / 2, (p - q - spread) / 2
     low, high, t = -1 / up if up > 0 else -np.inf, -1 / down if down < 0 else np.inf, 0.0
     for _ in range(200):
         a, b = up / (1 + t * up), down / (1 + t * down)
@@ -113,31 +174,28 @@ def _product_step(p: float, q: float, cross: float, target: float, stretch: floa
 
 
 @kernel
-def _update_and_apply(B: Array, c: float, u: Array, w: Array, v: Array, out: Array) -> float:
-    """Add c·u·wᵀ to B; then set u = Bv and ``out`` = Bᵀu, and return uᵀu."""
-    r, total = len(B), 0.0
-    for j in range(r):
-        out[j] = 0.0
-    for i in range(0, r - 3, 4):  # Four rows at a time reuse the loads of v, w and out.
-        c0, c1, c2, c3 = c * u[i], c * u[i + 1], c * u[i + 2], c * u[i + 3]
-        row0, row1, row2, row3 = B[i], B[i + 1], B[i + 2], B[i + 3]
-        u0 = u1 = u2 = u3 = 0.0
-        for j in range(r):
-            b0, b1 = row0[j] + c0 * w[j], row1[j] + c1 * w[j]
-            b2, b3 = row2[j] + c2 * w[j], row3[j] + c3 * w[j]
-            u0, u1, u2, u3 = u0 + b0 * v[j], u1 + b1 * v[j], u2 + b2 * v[j], u3 + b3 * v[j]
-            row0[j], row1[j], row2[j], row3[j] = b0, b1, b2, b3
-        for j in range(r):
-            out[j] += u0 * row0[j] + u1 * row1[j] + u2 * row2[j] + u3 * row3[j]
-        u[i], u[i + 1], u[i + 2], u[i + 3] = u0, u1, u2, u3
-        total += u0 * u0 + u1 * u1 + u2 * u2 + u3 * u3
-    for i in range(r - r % 4, r):
-        c0, u0 = c * u[i], 0.0
-        for j in range(r):
-            B[i, j] += c0 * w[j]
-            u0 += B[i, j] * v[j]
-        for j in range(r):
-            out[j] += u0 * B[i, j]
-        u[i] = u0
-        total += u0 * u0
+def _update_and_apply(
+    M: Array, c: float, w: Array, vectors: Array, k: int, v: Array, out: Array
+) -> float:
+    """Add c·wwᵀ to M; then set v to row k of ``vectors`` and ``out`` to Mv, and return vᵀMv."""
+    lines, total = len(v) // DOUBLE_WIDTH, 0.0
+    for j in range(vectors.shape[1]):
+        v[j] = vectors[k, j]
+    for j in range(lines):
+        store(out, j, spread(0.0))
+    for i in range(0, len(M), 4):  # Four rows at a time share the traffic in w and out.
+        c0, c1 = spread(c * w[i]), spread(c * w[i + 1])
+        c2, c3 = spread(c * w[i + 2]), spread(c * w[i + 3])
+        v0, v1, v2, v3 = spread(v[i]), spread(v[i + 1]), spread(v[i + 2]), spread(v[i + 3])
+        for j in range(lines):
+            at, along = i * lines + j, load(w, j)
+            m0, m1 = load(M, at) + c0 * along, load(M, at + lines) + c1 * along
+            m2, m3 = load(M, at + 2 * lines) + c2 * along, load(M, at + 3 * lines) + c3 * along
+            store(out, j, load(out, j) + (v0 * m0 + v1 * m1 + v2 * m2 + v3 * m3))
+            store(M, at, m0)
+            store(M, at + lines, m1)
+            store(M, at + 2 * lines, m2)
+            store(M, at + 3 * lines, m3)
+    for j in range(len(v)):
+        total += v[j] * out[j]
     return total

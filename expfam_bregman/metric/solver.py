@@ -49,10 +49,12 @@ def learn(start: Learner, constraints: Constraints, gamma: float, stopping: Stop
         for _ in range(min(_ROUND, max_iter - n_sweeps)):
             matrix, residual = matrix.swept(constraints, gamma, multipliers, rng.permutation(m))
             n_sweeps += 1
-            if residual < tol or not np.isfinite(multipliers).all():
+            if not residual >= tol:
                 break
-        if not np.isfinite(multipliers).all():
-            raise _infeasible(state.multipliers)
+        if np.isnan(residual) or not np.isfinite(multipliers).all():
+            if gamma == np.inf:
+                raise _infeasible(state.multipliers)
+            raise ValueError("The squared distances overflow. Rescale X, and any bounds with it.")
         if gamma == np.inf and residual >= tol:
             for weights in (multipliers, multipliers - state.multipliers):
                 if _contradict(constraints, weights):
