@@ -23,7 +23,14 @@ import expfam_bregman as eb
 from expfam_bregman.cli.output import tell
 
 # Each command, and the module of this package that has a function of that name.
-COMMANDS: dict[str, str] = {}
+COMMANDS = {
+    "demo": "demo",
+    "divergence": "divergence",
+    "fit": "fit",
+    "predict": "predict",
+    "cluster": "cluster",
+    "latent": "latent",
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -27,7 +27,7 @@ from expfam_bregman.cli.notation import (
     mask,
 )
 
-IDENTIFIERS = "holds identifiers"
+IDENTIFIERS, DATES = "holds identifiers", "holds dates or times"
 _ID_NAME = r"(.* )?(id|uuid|identifier)|id .*|row ?names?|unnamed \d+|index level \d+|zip( ?code)?"
 # These may as well name a measurement, so they count only if no value repeats.
 _SERIAL_NAME = r"(.* )?(index|no|nr|key|row|obs|case|record|subject|patient|respondent)"
@@ -107,18 +107,18 @@ class Column:
         """Why the column is no variable. ``by_values`` lets a run of integers count as one."""
         words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", self.name).strip()
         if pa.types.is_temporal(self._stored.type):
-            return "holds dates or times"
+            return DATES
         if not len(self._unread):
             values = self._values[~np.isnan(self._values)]
             if not len(values):
                 return "has no values"
             if is_like(_DATE_NAME, words) and values.min() > 1000:
-                return "holds dates or times"
+                return DATES
             return IDENTIFIERS if self._numbers_identify(values, words, by_values) else None
         if self._is_typed:
             return None
         if are_like(DATE, self._distinct[:SAMPLE]).mean() > 0.5:
-            return "holds dates or times"
+            return DATES
         if is_like(_ID_NAME, words):
             return IDENTIFIERS
         count, levels = len(self.text) - self.text.null_count, len(self._distinct)

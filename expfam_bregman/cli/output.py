@@ -39,12 +39,19 @@ def print_facts(facts: Mapping[str, object]) -> None:
     """Print names and values as two aligned columns."""
     width = max(map(len, facts))
     for name, value in facts.items():
-        say(f"{name:<{width}}  {_number(value) if isinstance(value, float) else value}")
+        say(f"{name:<{width}}  {_cell(value)}")
 
 
 def print_table(frame: "pd.DataFrame") -> None:
     """Print every row and column of a frame, without its index."""
-    say(frame.to_string(index=False, float_format=_number, na_rep=""))
+    columns = []
+    for name, column in frame.items():
+        cells = [_printable(_cell(value)).replace("\n", " ") for value in [name, *column]]
+        justify = str.rjust if column.dtype.kind in "iuf" else str.ljust
+        width = max(map(len, cells))
+        columns.append([justify(cell, width) for cell in cells])
+    for row in zip(*columns, strict=True):
+        print("  ".join(row).rstrip())
 
 
 def print_json(result: Mapping[str, Any]) -> None:
@@ -88,7 +95,11 @@ def _printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
 
 
-def _number(value: float) -> str:
+def _cell(value: Any) -> str:
+    if not isinstance(value, float):
+        return "" if value is None else str(value)
+    if math.isnan(value):
+        return ""
     return f"{value:.2f}" if 1e3 <= abs(value) < 1e12 else f"{value:.5g}"
 
 

@@ -1,6 +1,6 @@
 """The options that say which table to read, and how."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -69,12 +69,13 @@ class Source:
         self,
         *extras: str | None,
         numeric: bool = False,
-        expected: Sequence[str] | None = None,
+        expected: Collection[Any] | None = None,
     ) -> "Table":
         """Read the table, and say on standard error what was left out.
 
         ``extras`` name numeric columns that are not modelled, such as weights; None is passed over.
-        With ``numeric``, columns of labels are left out. ``expected`` are a fitted model's columns.
+        With ``numeric``, columns of labels are left out. ``expected`` are a fitted model's columns,
+        or a mapping from them to their levels, with None for numbers.
         """
         from expfam_bregman.cli.table import read_table
 

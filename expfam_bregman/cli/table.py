@@ -2,21 +2,24 @@
 
 import re
 import shlex
+import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any
 
 import pandas as pd
 
 from expfam_bregman._types import Array
-from expfam_bregman.cli.columns import IDENTIFIERS, Column
-from expfam_bregman.cli.layout import read_sheet, refuse_totals
+from expfam_bregman.cli.columns import DATES, IDENTIFIERS, Column
+from expfam_bregman.cli.layout import Sheet, read_sheet, refuse_totals
 from expfam_bregman.cli.notation import MISSING, Notation, mark
 from expfam_bregman.cli.output import tell
 from expfam_bregman.cli.source import Source
+
+_KEY_COLUMNS = 10  # Identifiers are sought among this many of the columns that are not modelled.
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,11 @@ class Table:
         """One of the columns that were read but are not modelled."""
         return None if name is None else self.extras[name]
 
+    def with_codes(self, names: list[str]) -> "Table":
+        """Whole numbers in these columns as integers, so that a level reads 1 and not 1.0."""
+        codes = {name: self.frame[name].convert_dtypes() for name in names}
+        return replace(self, frame=pd.DataFrame({**self.frame, **codes}))
+
     def beside_keys(self, results: dict[str, Any]) -> pd.DataFrame:
         """One row of results for each row of the table, after the columns that identify it."""
         keys = self.keys.rename(columns={name: f"input_{name}" for name in results})
@@ -41,20 +49,30 @@ class Table:
 
     @contextmanager
     def locating(self) -> Iterator[None]:
-        """Make an estimator's errors, which count rows from zero, name lines of the file."""
+        """Make an estimator's messages, which count rows from zero, name lines of the file."""
         unit, lines = self.keys.columns[0], self.keys.iloc[:, 0].to_numpy()
 
         def place(match: re.Match[str]) -> str:
-            return f"{unit} {lines[int(match[1])]}" if int(match[1]) < len(lines) else match[0]
+            if int(match[2]) >= len(lines):
+                return match[0]
+            return f"{unit.title() if match[1] == 'Row' else unit} {lines[int(match[2])]}"
 
-        try:
-            yield
-        except ValueError as error:
-            raise ValueError(re.sub(r"\b(?:[Rr]ow|entry) (\d+)\b", place, str(error))) from error
+        def reworded(message: object) -> str:
+            text = re.sub(r"\b([Rr]ow|entry) (\d+)\b", place, str(message))
+            text = re.sub(r"\b(exposure|trials|censored)=", r"--\1", text)
+            text = text.replace("Binomial(n_trials)", "binomial:N")
+            return text.replace("sample_weight", "--weights")
+
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: tell("warning", reworded(message))
+            try:
+                yield
+            except ValueError as error:
+                raise ValueError(reworded(error)) from error
 
 
 def read_table(
-    source: Source, extras: list[str], numeric: bool, expected: Sequence[str] | None
+    source: Source, extras: list[str], numeric: bool, expected: Collection[Any] | None
 ) -> Table:
     thousands = source.thousands and mark(source.thousands, "--thousands")
     notation = Notation(mark(source.decimal, "--decimal"), thousands)
@@ -68,41 +86,60 @@ def read_table(
     candidates = [c for c in find.many(source.columns) or columns if c.index not in taken]
 
     left_out: dict[int, str] = {}
-    if expected is not None and sheet.has_header and not source.columns:
+    if expected is not None and _matches_by_name(expected, candidates, source, sheet):
         chosen = [find.one(name, "The model needs") for name in expected]
-        others = {column.index for column in candidates} - {column.index for column in chosen}
-        identifiers = [columns[j] for j in sorted(others) if _identifies(columns[j])]
     else:
-        if not source.columns:
-            left_out = _left_out(candidates, labelled, numeric)
+        left_out = {} if source.columns else _left_out(candidates, labelled, numeric)
         chosen = [column for column in candidates if column.index not in left_out]
-        identifiers = [columns[j] for j, reason in left_out.items() if reason == IDENTIFIERS]
-    if not chosen:
-        reasons = "".join(f" {columns[j].name!r} {why}." for j, why in list(left_out.items())[:5])
-        raise ValueError(f"No column is left to model.{reasons} Name one with --columns.")
-    if repeated := [name for name, n in Counter(c.name for c in chosen).items() if n > 1]:
-        raise ValueError(f"Two columns are named {repeated[0]!r}. Rename one.")
+    _require_usable(
+        chosen, expected, [f"{columns[j].name!r} {why}." for j, why in left_out.items()]
+    )
 
-    data = {c.name: _contents(c, c.index in labelled, numeric) for c in chosen}
+    if expected is None:
+        data = {c.name: _contents(c, c.index in labelled, numeric) for c in chosen}
+    else:
+        levels = expected if isinstance(expected, Mapping) else dict.fromkeys(expected)
+        data = {name: _as_fitted(c, levels[name]) for name, c in zip(levels, chosen, strict=True)}
     extra = {name: column.numbers() for name, column in aside.items()}
     if source.totals is None:
         numbers = [values for values in data.values() if values.dtype == float]
         refuse_totals(sheet, [*numbers, *extra.values()])
+
     _report(columns, left_out)
+    labels = [c.name for c in chosen if c.index not in labelled and c.holds_labels]
+    if labels and expected is None:
+        tell("note", f"Took {_listed(labels)} as labels.")
     if list(left_out) == [0] and len(columns) == 2 and not extras and _tabulates(*columns):
-        counts = shlex.quote(chosen[0].name)
-        tell(
-            "note",
-            f"If {chosen[0].name!r} counts how often each value occurs, pass --weights {counts}.",
+        option = f"--weights {shlex.quote(chosen[0].name)}"
+        tell("note", f"If {chosen[0].name!r} counts how often each value occurs, pass {option}.")
+    used = {column.index for column in [*chosen, *aside.values()]}
+    unused = [c for c in columns if c.index not in used and c.name != sheet.unit]
+    keys = {c.name: c.text.to_pandas() for c in unused[:_KEY_COLUMNS] if _identifies(c)}
+    return Table(pd.DataFrame(data), extra, pd.DataFrame({sheet.unit: sheet.lines, **keys}))
+
+
+def _matches_by_name(
+    expected: Collection[Any], candidates: list[Column], source: Source, sheet: Sheet
+) -> bool:
+    if {column.name for column in candidates}.issuperset(expected):
+        return True
+    return sheet.has_header and not source.columns and all(isinstance(n, str) for n in expected)
+
+
+def _require_usable(
+    chosen: list[Column], expected: Collection[Any] | None, reasons: list[str]
+) -> None:
+    if not chosen:
+        raise ValueError(
+            " ".join(["No column is left to model.", *reasons[:5], "Name one with --columns."])
         )
-    frame = pd.DataFrame(data)
-    if expected is None:
-        if labels := [c.name for c in chosen if c.index not in labelled and c.holds_labels]:
-            tell("note", f"Took {_listed(labels)} as labels.")
-    else:
-        frame = _as_expected(frame, expected, by_name=sheet.has_header and not source.columns)
-    keys = {c.name: c.text.to_pandas() for c in identifiers if c.name != sheet.unit}
-    return Table(frame, extra, pd.DataFrame({sheet.unit: sheet.lines, **keys}))
+    if repeated := [name for name, n in Counter(c.name for c in chosen).items() if n > 1]:
+        raise ValueError(f"Two columns are named {repeated[0]!r}. Rename one.")
+    if expected is not None and len(chosen) != len(expected):
+        raise ValueError(
+            f"The model needs {len(expected)} columns, {_listed(expected)}; the table gives "
+            f"{len(chosen)}. Name them in the model's order with --columns."
+        )
 
 
 def _identifies(column: Column) -> bool:
@@ -142,26 +179,23 @@ def _contents(column: Column, labelled: bool, numeric: bool) -> Any:
     return column.labels(as_written=labelled)
 
 
+def _as_fitted(column: Column, levels: Sequence[Any] | None) -> Any:
+    """The cells as a model saw them, whatever this file alone would suggest."""
+    if any(isinstance(level, str) for level in levels or ()):
+        gaps = tuple(text for text in column.missing if text not in (levels or ()))
+        return replace(column, missing=gaps).words()
+    return column.numbers()
+
+
 def _report(columns: list[Column], left_out: dict[int, str]) -> None:
     by_reason: dict[str, list[str]] = {}
     for j, reason in left_out.items():
         if columns[j].sheet.names[j] or reason != "has no values":
             by_reason.setdefault(reason, []).append(columns[j].name)
     for reason, names in by_reason.items():
-        remedy = " To model it, name it in --columns." if reason.endswith(("ers", "times")) else ""
+        remedy = " To model it, name it in --columns." if reason in (IDENTIFIERS, DATES) else ""
         each = "it" if len(names) == 1 else "each"
         tell("note", f"Left out {_listed(names)}: {each} {reason}.{remedy}")
-
-
-def _as_expected(frame: pd.DataFrame, expected: Sequence[str], by_name: bool) -> pd.DataFrame:
-    if not by_name and set(frame.columns) == set(expected):
-        return frame[list(expected)]
-    if frame.shape[1] != len(expected):
-        raise ValueError(
-            f"The model needs {len(expected)} columns, {_listed(expected)}; the table gives "
-            f"{frame.shape[1]}. Name them in the model's order with --columns."
-        )
-    return frame.set_axis(list(expected), axis=1)
 
 
 def _listed(names: Iterable[str]) -> str:

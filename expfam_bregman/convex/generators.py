@@ -1,6 +1,7 @@
 """Scalar Legendre functions in closed form, each beside its conjugate."""
 
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 from scipy.special import expit, logit, xlog1py, xlogy
@@ -368,7 +369,7 @@ class PowerConjugate(Separable):
 
 def beta_generator(beta: float) -> Separable:
     """The generator with curvature x^(β − 2): Itakura-Saito at 0, KL at 1, half squared at 2."""
-    if not np.isfinite(beta):
+    if not (isinstance(beta, Real) and np.isfinite(beta)):
         raise ValueError(f"beta must be a finite number, got {beta!r}.")
     special: dict[float, Separable] = {0: Burg(), 1: Entropy(), 2: Square(0.5)}
     return special.get(beta, Power(float(beta)))

@@ -106,3 +106,6 @@ class SimplexEntropy(Legendre):
 
     def formula(self, x: str) -> str:
         return f"Σ {x}·log {x}"
+
+    def bregman_formula(self, u: str, v: str) -> str:
+        return f"Σ {u}·log({u}/{v})"

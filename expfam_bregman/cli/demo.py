@@ -1,0 +1,27 @@
+"""The ``demo`` command."""
+
+import expfam_bregman as eb
+from expfam_bregman.cli import mixtures, output
+from expfam_bregman.cli.divergence import derivation, print_derivation
+from expfam_bregman.cli.options import Seed
+
+
+def demo(seed: Seed = 0) -> None:
+    """Run the main job on a small table: noise model, divergence, mixture and PyMC check."""
+    from expfam_bregman.datasets import london_deaths
+
+    deaths = london_deaths()
+    output.heading("The data")
+    output.say("Death notices of women aged 80 and over in The Times of London, 1910 to 1912.")
+    output.say(deaths.T.to_string(header=False))
+
+    output.heading("\nThe noise model gives the divergence")
+    family = eb.Poisson()
+    print_derivation(derivation(family, family.divergence))
+
+    output.heading("\nA mixture of two Poissons")
+    arguments = {"X": deaths, "sample_weight": "days"}
+    single, model = (eb.Mixture(k, family, random_state=seed).fit(**arguments) for k in (1, 2))
+    mixtures.print_mixture(model, arguments)
+    gain = single.bic(**arguments) - model.bic(**arguments)
+    output.say(f"\nBIC is {gain:.1f} lower than for a single Poisson.")

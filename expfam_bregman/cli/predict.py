@@ -1,0 +1,74 @@
+"""The ``predict`` command."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import expfam_bregman as eb
+from expfam_bregman.cli import mixtures, output
+from expfam_bregman.cli.mixtures import Roles
+from expfam_bregman.cli.options import AsJson, Output
+from expfam_bregman.cli.source import Source
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def predict(
+    saved: Annotated[
+        Path, typer.Argument(metavar="model", help="A model written by --save or by eb.save.")
+    ],
+    source: Source,
+    roles: Roles,
+    rows: Output = None,
+    as_json: AsJson = False,
+) -> None:
+    """Apply a saved model to a table, and print a CSV line for each row."""
+    model = eb.load(saved)
+    if isinstance(model, eb.Mixture):
+        results = _with_mixture(model, source, roles.or_as_fitted(model))
+    elif any(roles.columns):
+        raise ValueError(f"A {type(model).__name__} takes no exposure, trials or censoring.")
+    else:
+        results = _with_other(model, source)
+    if rows or not as_json:
+        output.write_table(results, rows)
+    if as_json:
+        output.print_json({name: column.to_numpy() for name, column in results.items()})
+
+
+def _expected(model: Any) -> dict[Any, Any]:
+    """The columns that the model reads, each with its levels, or with None for numbers."""
+    from expfam_bregman.engine.columns import Columns
+
+    columns = getattr(model, "columns_", None)
+    if not isinstance(columns, Columns):
+        return dict.fromkeys(getattr(model, "feature_names_in_", range(model.n_features_in_)))
+    levels = dict(zip(columns.names, columns.levels, strict=True))
+    return levels if columns.named else dict.fromkeys(columns.labels) | levels
+
+
+def _with_mixture(model: Any, source: Source, roles: Roles) -> "pd.DataFrame":
+    table = source.read(*roles.columns, expected=_expected(model))
+    with table.locating():
+        arguments = roles.arguments(table)
+        if not model.columns_.named:
+            X = arguments.pop("X")
+            arguments = {"X": table.frame} | {role: X[name] for role, name in arguments.items()}
+        return mixtures.memberships(model, table, arguments)
+
+
+def _with_other(model: Any, source: Source) -> "pd.DataFrame":
+    if not hasattr(model, "n_features_in_") or not (
+        hasattr(model, "predict") or hasattr(model, "transform")
+    ):
+        raise ValueError(f"The file holds a {type(model).__name__}, which cannot take new rows.")
+    table = source.read(expected=_expected(model))
+    with table.locating():
+        if hasattr(model, "predict"):
+            return table.beside_keys({"cluster": model.predict(table.frame)})
+        import pandas as pd
+
+        coordinates = pd.DataFrame(model.transform(table.frame)).add_prefix("component_")
+        return table.beside_keys(dict(coordinates.items()))
