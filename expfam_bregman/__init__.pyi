@@ -41,3 +41,4 @@ from .families.product import Product as Product
 from .families.registry import family as family
 from .mixture.estimator import Mixture as Mixture
 from .mixture.fitting import DegenerateFitWarning as DegenerateFitWarning
+from .mixture.gaussians import GaussianKMeans as GaussianKMeans

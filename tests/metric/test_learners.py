@@ -212,3 +212,26 @@ def test_any_separable_divergence_lifts_to_matrices():
     for name, options in [("bernoulli", {}), ("bose_einstein", {}), ("beta", {"beta": 0.5})]:
         lifted = eb.matrix_divergence(name, **options)((turn * u) @ turn.T, (turn * v) @ turn.T)
         assert_allclose(lifted, eb.divergence(name, **options)(u, v))
+
+
+def test_saved_and_loaded(learner, tmp_path):
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    for model in (learner, clone(learner).set_params(gamma=np.inf)):
+        model.fit_pairs([[0, 1], [0, 60]], [1, -1], (0.1, 30), X=frame)
+        eb.save(model, tmp_path / "model.json")
+        assert_array_equal(
+            eb.load(tmp_path / "model.json").transform(frame), model.transform(frame)
+        )
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1e-3, 1e3, 1e12])
+def test_bounds_far_from_the_units_of_the_data(scale):
+    """The optimum has A⁻¹ = I + Σ (1/bound − 1/d)·vvᵀ over the pairs that miss their bounds."""
+    rng = np.random.default_rng(0)
+    moves, signs = scale * rng.normal(size=(40, 5)) * [1, 1, 1, 1e-4, 1e4], np.tile([1, -1], 20)
+    model = eb.ITML().fit_pairs(np.stack([moves, 0 * moves], axis=1), signs, (1, 4))
+    mapped = model.transform(moves)
+    pulls = 1 / np.where(signs > 0, 1, 4) - 1 / np.sum(mapped**2, axis=1)
+    pulls[signs * pulls < 0] = 0
+    L = model.components_
+    assert_allclose(L @ L.T + mapped.T * pulls @ mapped, np.eye(5), atol=1e-6)
