@@ -6,7 +6,9 @@ refuse something, raise ``ValueError``. ``--help`` imports every command's modul
 the numerical code lazily, through ``eb``.
 """
 
+import atexit
 import dataclasses
+import gc
 import inspect
 import io
 import os
@@ -29,12 +31,16 @@ COMMANDS = {
     "fit": "fit",
     "predict": "predict",
     "cluster": "cluster",
+    "cocluster": "factor",
+    "factorize": "factor",
     "latent": "latent",
 }
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line and return its exit status."""
+    if arguments is None:
+        _spare_the_collector()
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -56,6 +62,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 1
+
+
+def _spare_the_collector() -> None:
+    """A quarter of a small fit would go to searching the imported libraries for garbage."""
+    gc.set_threshold(20_000, 50, 100)
+    atexit.register(gc.freeze)
 
 
 def _application(first_argument: str) -> typer.Typer:

@@ -9,13 +9,16 @@ from expfam_bregman._types import Array
 from expfam_bregman.convex.legendre import Separable
 
 _OVERSAMPLING = 6
+_SHRINKAGE = 0.2
 
 
 def precision_roots(generator: Separable, means: Array, overall: float) -> Array:
     """√φ″ at the mean of each row or column, relative to that at the ``overall`` mean.
 
-    A row scaled by this has about the noise of any other. It is 0 for a mean on the boundary.
+    A row scaled by this has about the noise of any other. The means are first shrunk towards the
+    overall one, which keeps nearly empty rows from taking the leading directions.
     """
+    means = means + _SHRINKAGE * (overall - means)
     with np.errstate(all="ignore"):
         roots = np.sqrt(generator.curvature(means) / generator.curvature(np.array([overall])))
     return np.where(np.isfinite(roots), roots, 0.0)

@@ -1,0 +1,2 @@
+from .heatmap import coclusters as coclusters
+from .heatmap import components as components

@@ -185,3 +185,15 @@ def test_basis_6_finds_blocks_that_differ_only_in_their_patterns(name):
     model = fit(X, name, 6, (3, 3), n_init="auto")
     assert adjusted_rand_score(rows, model.row_labels_) == 1
     assert adjusted_rand_score(columns, model.column_labels_) == 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("basis", [3, 6])
+def test_binary_data_whose_best_terms_are_infinite(basis, seed, losses):
+    rng = np.random.default_rng(seed)
+    X = (rng.poisson(rng.gamma(0.7, size=(18, 3)) @ rng.gamma(0.7, size=(3, 14))) > 1) * 1.0
+    X[0], X[1], X[rng.random(X.shape) < 0.2] = 0, 1, np.nan
+    model = fit(X, "bernoulli", basis, (3, 3))
+    Z = model.approximation()
+    assert model.objective_ == pytest.approx(np.nansum(losses["bernoulli"][1](X, Z)), abs=1e-6)
+    np.testing.assert_allclose(indicators(model) @ np.nan_to_num(X - Z).ravel(), 0, atol=1e-8)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.special import kl_div
 from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -276,3 +277,11 @@ def test_saving(make, C, tmp_path):
     np.testing.assert_array_equal(apply(loaded, X), apply(model, X))
     if make is cocluster:
         np.testing.assert_array_equal(loaded.approximation(), model.approximation())
+
+
+@both
+def test_a_family_stands_for_its_divergence(make, C):
+    model = make(eb.Poisson())
+    assert kl_div(C, approximation(model, C)).sum() == pytest.approx(model.objective_)
+    half, whole = make(eb.Gaussian(variance=1.0)).fit(C), make("squared").fit(C)
+    assert half.objective_ == pytest.approx(whole.objective_ / 2)

@@ -135,3 +135,29 @@ def test_an_unfinished_fit_says_so():
     with pytest.warns(ConvergenceWarning):
         model = eb.BregmanNMF(3, max_iter=2).fit(low_rank(np.random.default_rng(0)))
     assert (model.converged_, model.n_iter_) == (False, 2)
+
+
+def test_bernoulli_codes_slide_along_the_upper_bound(losses):
+    rng, loss = np.random.default_rng(2), losses["bernoulli"][1]
+    X = (rng.poisson(rng.gamma(0.7, size=(30, 3)) @ rng.gamma(0.7, size=(3, 20))) > 1) * 1.0
+    model = eb.BregmanNMF(3, "bernoulli", max_iter=300, tol=1e-3, random_state=0)
+    W, H = model.fit_transform(X), model.components_
+    assert 0.999 < (W @ H).max() <= 1
+    for w, x in zip(W[:10], X, strict=False):
+        best = optimize.minimize(
+            lambda w, x=x: loss(x, np.clip(w @ H, 1e-12, 1 - 1e-12)).sum(),
+            0.9 * w,
+            method="SLSQP",
+            bounds=[(0, None)] * 3,
+            constraints=optimize.LinearConstraint(H.T, ub=1),
+        )
+        assert loss(x, w @ H).sum() <= best.fun + 1e-3
+
+
+def test_transform_finds_the_fitted_codes_among_local_minima():
+    X = np.exp(np.random.default_rng(0).normal(0, 3, (19, 9)))
+    model = eb.BregmanNMF(2, eb.divergence("beta", beta=-1), tol=1e-3, random_state=0)
+    W = model.fit_transform(X)
+    assert len(model.anchors_)
+    assert model.objective_ <= model.history_[-1] * (1 + 1e-5)
+    np.testing.assert_allclose(model.transform(X[::-1])[::-1], W, atol=1e-6 * W.max())

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator, BiclusterMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from expfam_bregman._types import Array, Matrix, Seed
@@ -18,15 +19,16 @@ from expfam_bregman.engine.progress import Progress
 from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.factor import inputs
 from expfam_bregman.factor.cocluster import start
-from expfam_bregman.factor.cocluster.fitting import can_scale
-from expfam_bregman.factor.cocluster.model import BASES, Basis, Detail, Terms, interior_mean
+from expfam_bregman.factor.cocluster.fitting import EXACT, can_scale
+from expfam_bregman.factor.cocluster.model import BASES, Basis, interior_mean
 from expfam_bregman.factor.cocluster.reading import read_entries
 from expfam_bregman.factor.cocluster.scoring import Scorer, is_blank
-from expfam_bregman.factor.cocluster.solver import EXACT, Search, State, came_to_rest
+from expfam_bregman.factor.cocluster.solver import Search, State, came_to_rest, in_order
 from expfam_bregman.factor.cocluster.table import Layout, Table
 
+_TOLERATED = 1e-6  # A larger relative error in a preserved mean is reported.
 _STARTS, _SLOW_STARTS = 10, 4
-_POLISH = 30  # The most exact iterations that the best start is given to come to rest.
+_POLISH = 30  # The most further iterations that the best start is given to come to rest.
 # While starts compete, their losses need fewer digits and their means are only rough.
 _ROUGH_CANCELLATION, _ROUGH_ACCURACY = 1e-9, 1e-4
 
@@ -156,11 +158,24 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
 
         self.divergence_, self.basis_, self.column_weight_ = chosen, int(self.basis), v
         self.mean_ = interior_mean(generator, table.overall) + shift
-        self._keep(run.state, basis, shift)
-        self.objective_, self.history_ = factor * run.state.loss, factor * run.history
+        layout, terms = run.state.layout, run.state.terms
+        self.row_labels_, self.column_labels_ = layout.rows.labels, layout.columns.labels
+        span = terms.span[0] + shift, terms.span[1] + shift
+        self.terms_ = replace(terms, blocks=terms.blocks + shift, span=span)
+        self.block_means_ = layout.blocks.means(generator) + shift
+        self.n_parameters_ = basis.n_parameters(X.shape, layout.counts)
+        self.objective_, self.history_ = factor * run.state.objective, factor * run.history
         self.n_iter_, self.converged_ = run.n_iter, run.converged
         if not run.converged:
             warn_unconverged("Co-clustering", self.max_iter)
+        elif terms.residual > _TOLERATED:
+            self.converged_ = False
+            warnings.warn(
+                f"The approximation misses a mean of basis {self.basis} by {terms.residual:.1g} of "
+                "its size. Try a lower basis or fewer clusters.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
         return self
 
     def fit_predict(self, X: Matrix, y: Any = None, **weights: Any) -> Array:
@@ -194,12 +209,11 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
     def approximation_at(self, rows: ArrayLike, columns: ArrayLike) -> Array:
         """The approximation at the pairs (rows[p], columns[p]), such as ratings to predict."""
         check_is_fitted(self)
-        labels, dual = (self.row_labels_, self.column_labels_), self._generator.conjugate
+        labels = self.row_labels_, self.column_labels_
         natural = self.terms_.natural(labels, np.asarray(rows), np.asarray(columns))
-        if np.isfinite([dual.domain.low, dual.domain.high]).any():
-            # Near the edge of the domain, terms that never met in the data can add up to anything.
-            natural = np.where(np.isinf(natural), natural, np.clip(natural, *self.terms_.span))
-        return np.where(np.isnan(natural), self.mean_, dual.gradient(natural))
+        # Terms that never met in the data can add up to anything, even to a θ outside the domain.
+        natural = np.where(np.isinf(natural), natural, np.clip(natural, *self.terms_.span))
+        return np.where(np.isnan(natural), self.mean_, self._generator.conjugate.gradient(natural))
 
     @property
     def rows_(self) -> Array:
@@ -241,29 +255,11 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
             return iterate(rough.step, state, stop=stop, max_iter=self.max_iter, progress=progress)
 
         best, _ = restart(solve, zip(inits, rng.spawn(len(inits)), strict=True), n_jobs=self.n_jobs)
-        state, spare = exact.start(best.state.layout, best.state.terms), self.max_iter - best.n_iter
-        last = iterate(exact.step, state, stop=came_to_rest(None), max_iter=min(spare, _POLISH))
-        history = np.minimum.accumulate(np.r_[best.history[:-1], last.history])
-        return Run(last.state, history, best.converged)
-
-    def _keep(self, state: State, basis: Basis, shift: float) -> None:
-        """Store the fit, with the clusters in their documented order."""
-        layout, terms = state.layout, state.terms
-        means = layout.blocks.means(layout.rows.table.generator)
-        orders = _orders(layout, basis, means)
-        labels = []
-        for side, own, order in zip(
-            (layout.rows, layout.columns), (basis, basis.T), orders, strict=True
-        ):
-            labels.append(np.where(is_blank(side.table, own), 0, np.argsort(order)[side.labels]))
-        self.row_labels_, self.column_labels_ = labels
-        rows = terms.rows[:, orders[1]] if basis.rows == Detail.BY_CLUSTER else terms.rows
-        columns = (
-            terms.columns[:, orders[0]] if basis.columns == Detail.BY_CLUSTER else terms.columns
-        )
-        self.terms_ = Terms(terms.blocks[np.ix_(*orders)] + shift, rows, columns, terms.span)
-        self.block_means_ = means[np.ix_(*orders)] + shift
-        self.n_parameters_ = basis.n_parameters(layout.rows.table.shape, layout.counts)
+        spare = min(self.max_iter - best.n_iter, _POLISH)
+        last = iterate(rough.step, best.state, stop=came_to_rest(None), max_iter=spare)
+        state = exact.start(*in_order(last.state, basis))
+        history = np.r_[best.history[:-1], last.history[:-1], state.objective]
+        return Run(state, np.minimum.accumulate(history), best.converged)
 
     def _wanted_counts(self) -> tuple[int, int]:
         given: Any = self.n_clusters
@@ -320,17 +316,3 @@ def _given_labels(init: Any, shape: tuple[int, int], counts: tuple[int, int]) ->
         if np.shape(labels) != (size,) or not np.isin(labels, np.arange(count)).all():
             raise ValueError(f"init must have {size} {what} labels, each from 0 to {count - 1}.")
     return [np.array(labels, dtype=np.intp) for labels in init]
-
-
-def _orders(layout: Layout, basis: Basis, means: Array) -> tuple[Array, Array]:
-    """Row clusters by decreasing weight, and column clusters by the row cluster they peak in."""
-    side = layout.rows
-    sizes = np.bincount(side.labels, side.table.u * ~is_blank(side.table, basis), len(means))
-    levels = np.nan_to_num(layout.blocks.merged().means(side.table.generator))
-    rows = np.lexsort((-levels[:, 0], -sizes))
-    if side.table.generator.domain.low >= 0:
-        lift = means / np.where(levels > 0, levels, 1.0)
-    else:
-        lift = means - levels
-    lift = np.nan_to_num(lift, nan=-np.inf)[rows]
-    return rows, np.lexsort((-lift.max(axis=0), lift.argmax(axis=0)))

@@ -17,8 +17,9 @@ from expfam_bregman.factor.cocluster.model import (
 )
 from expfam_bregman.factor.cocluster.table import Layout, Sums, Table
 
-_SWEEPS = 50
-_LAST_SWEEPS = 2000
+EXACT = 1e-11  # The relative error in the preserved means of a finished fit.
+_ROUGH_SWEEPS, _SWEEPS = 3, 50
+_DRIFT = 100
 
 
 def has_closed_form(table: Table, basis: Basis) -> bool:
@@ -32,19 +33,23 @@ def can_scale(table: Table) -> bool:
 
 def fit_terms(layout: Layout, basis: Basis, warm: Terms | None, accuracy: float) -> Terms:
     """Terms that preserve the means of the basis to a relative ``accuracy``."""
-    table, terms = layout.rows.table, _closed_form(layout, basis)
+    table, closed = layout.rows.table, _closed_form(layout, basis)
     if has_closed_form(table, basis):
-        return terms
-    cold = _cold_start(layout, basis, terms)
-    terms = cold if warm is None or not basis.blocks else _warm_start(cold, warm)
+        return closed
+    cold = _cold_start(layout, basis, closed)
+    starts = [_warm_start(cold, warm)] if warm is not None and basis.blocks else []
     if can_scale(table) and basis.blocks:
-        affordable = projection.is_affordable(layout, basis)
-        terms, done = _scale(
-            layout, basis, terms, accuracy, _SWEEPS if affordable else _LAST_SWEEPS
-        )
-        if done or not affordable:
-            return terms
-    return projection.project(layout, basis, [terms, cold], accuracy)
+        # Rough sweeps lower the loss whether or not they finish, which is all that a search needs.
+        exact = accuracy <= EXACT
+        fallback = exact and projection.is_affordable(layout, basis)
+        sweeps = _ROUGH_SWEEPS if not exact else _SWEEPS if fallback else 10 * _SWEEPS
+        starts = [_scale(layout, basis, (*starts, cold)[0], accuracy, sweeps)]
+        if starts[0].residual <= accuracy or not fallback:
+            return starts[0]
+    # Where the best terms are infinite, a chain of warm starts would drift until no digit is left.
+    bound = _DRIFT * closed.size
+    starts = [terms for terms in starts if terms.size <= bound]
+    return projection.project(layout, basis, starts, cold, bound, accuracy)
 
 
 def _closed_form(layout: Layout, basis: Basis) -> Terms:
@@ -99,24 +104,22 @@ def _warm_start(cold: Terms, warm: Terms) -> Terms:
     return Terms(blocks, rows, columns)
 
 
-def _scale(
-    layout: Layout, basis: Basis, terms: Terms, accuracy: float, sweeps: int
-) -> tuple[Terms, bool]:
+def _scale(layout: Layout, basis: Basis, terms: Terms, accuracy: float, sweeps: int) -> Terms:
     """Iterative proportional fitting for KL, and backfitting for squared loss.
 
     A sweep costs two passes over the stored weights, and a few sweeps are enough unless the
-    observed entries are poorly connected. The flag says whether ``accuracy`` was reached.
+    observed entries are poorly connected.
     """
-    table = layout.rows.table
+    table, unit = layout.rows.table, 1.0
     if type(table.generator) is Square:  # θ has the data's units, so measure it by their spread.
-        accuracy *= np.sqrt(2 * table.u @ table.potential[0] / table.overall.weight.item())
+        unit = np.sqrt(2 * table.u @ table.potential[0] / table.overall.weight.item()) or 1.0
     for _ in range(sweeps):
         terms, by_rows = _scale_rows(layout, basis, terms)
         terms, by_columns = _scale_rows(layout.T, basis.T, terms.T)
-        terms = terms.T
-        if max(by_rows, by_columns) <= accuracy:
-            return terms, True
-    return terms, False
+        terms = replace(terms.T, residual=max(by_rows, by_columns) / unit)
+        if terms.residual <= accuracy:
+            break
+    return terms
 
 
 def _scale_rows(layout: Layout, basis: Basis, terms: Terms) -> tuple[Terms, float]:

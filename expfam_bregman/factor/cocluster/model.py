@@ -56,17 +56,25 @@ class Terms:
     """The terms of θ: blocks (k, l), rows (n, l) or (n, 1), and columns (d, k) or (d, 1).
 
     A term is infinite if all its entries lie on the boundary of the domain, as in an empty row.
-    ``span`` is the range of θ over the observed entries, where others might leave the domain.
+    ``span`` is the range of θ over the observed entries, if the forward projection found them.
+    ``residual`` is the largest relative error that is left in a preserved mean.
     """
 
     blocks: Array
     rows: Array
     columns: Array
     span: tuple[float, float] = (-np.inf, np.inf)
+    residual: float = 0.0
 
     @property
     def T(self) -> "Terms":
-        return Terms(self.blocks.T, self.columns, self.rows, self.span)
+        return Terms(self.blocks.T, self.columns, self.rows, self.span, self.residual)
+
+    @property
+    def size(self) -> float:
+        """The largest magnitude of a finite term."""
+        parts = self.blocks, self.rows, self.columns
+        return max(np.abs(part).max(where=np.isfinite(part), initial=0.0) for part in parts)
 
     def natural(self, labels: tuple[Array, Array], i: Array, j: Array) -> Array:
         """θ at rows i and columns j, which broadcast. It is NaN where infinite terms disagree."""

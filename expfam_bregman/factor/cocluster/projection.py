@@ -13,18 +13,24 @@ from scipy import sparse
 from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.design import Design
 from expfam_bregman.convex.forward import project_forward
+from expfam_bregman.convex.legendre import Separable
 from expfam_bregman.factor.cocluster.model import Basis, Detail, Terms, pick
 from expfam_bregman.factor.cocluster.table import Layout, Side, classes
 from expfam_bregman.factor.inputs import stored
 
 # The most cells to project on, unless the input itself stores more. Each takes about 150 bytes.
 MAX_CELLS = 2**25
+_FEW_STEPS, _STEPS = 15, 100
 
 
 class Indicators(Design):
-    """Features in several sets, with every cell in exactly one feature of each set."""
+    """Features in several sets, with every cell in exactly one feature of each set.
 
-    def __init__(self, features: list[Array], n_features: int) -> None:
+    Each cell adds its ``damping`` to the Hessian's diagonal, which shapes only the steps.
+    """
+
+    def __init__(self, features: list[Array], n_features: int, damping: Array | float) -> None:
+        self._damping = damping
         self._sets, size = features, len(features) * len(features[0])
         index = sparse.get_index_dtype(maxval=max(size, n_features))
         indices = np.stack(features, axis=1, dtype=index).ravel()
@@ -33,7 +39,7 @@ class Indicators(Design):
         super().__init__(sparse.csr_array((np.ones(size), indices, starts), shape))
 
     def sizes(self, mass: Array, power: int = 1) -> Array:
-        return self.moments(mass)
+        return self.moments(mass + self._damping if power == 2 else mass)
 
     def gram(self, mass: Array) -> Array:
         size = self.shape[1]
@@ -41,7 +47,7 @@ class Indicators(Design):
             np.bincount(a * size + b, mass, size**2) for a, b in combinations(self._sets, 2)
         )
         half = np.reshape(upper, (size, size))
-        return half + half.T + np.diag(self.moments(mass))
+        return half + half.T + np.diag(self.sizes(mass, 2))
 
 
 def is_affordable(layout: Layout, basis: Basis) -> bool:
@@ -52,8 +58,10 @@ def is_affordable(layout: Layout, basis: Basis) -> bool:
     return table.shape[0] * table.shape[1] <= max(MAX_CELLS, stored(table.sums).size)
 
 
-def project(layout: Layout, basis: Basis, starts: list[Terms], accuracy: float) -> Terms:
-    """Project from the first of the ``starts`` that lies inside the domain, as the last must."""
+def project(
+    layout: Layout, basis: Basis, warm: list[Terms], cold: Terms, bound: float, accuracy: float
+) -> Terms:
+    """Project from a ``warm`` start, or from ``cold`` if that is slow or exceeds ``bound``."""
     generator, (k, count) = layout.rows.table.generator, layout.counts
     labels = layout.rows.labels, layout.columns.labels
     row_class, row_of = _classes(layout.rows, basis)
@@ -79,20 +87,34 @@ def project(layout: Layout, basis: Basis, starts: list[Terms], accuracy: float) 
     features = [first + which for first, (_, which) in zip(ends, sets.values(), strict=False)]
     moments = np.concatenate([moments.ravel() for moments, _ in sets.values()])
 
-    for terms in starts:
+    design = Indicators(features, ends[-1], _damping(generator, cells.data, accuracy))
+    attempts = [(t, _FEW_STEPS) for t in warm] + [(t, _STEPS) for t in (cold, *warm)]
+    for terms, max_iter in attempts:
         natural = terms.natural(labels, i, j)
         if (generator.conjugate.domain.interior.contains(natural) | np.isinf(natural)).all():
-            break
-    design = Indicators(features, ends[-1])
-    found = project_forward(generator, design, moments, natural, cells.data, tol=accuracy)
+            found = project_forward(
+                generator, design, moments, natural, cells.data, tol=accuracy, max_iter=max_iter
+            )
+            start = terms
+            if found.converged and (terms is cold or np.abs(found.multipliers).max() <= bound):
+                break
 
     parts = zip(sets.items(), np.split(found.multipliers, ends[1:-1]), strict=True)
     steps = {name: step.reshape(wanted.shape) for (name, (wanted, _)), step in parts}
-    rows = terms.rows[row_of] + steps.pop("rows", 0.0)
-    columns = terms.columns[column_of] + steps.pop("columns", 0.0)
-    blocks = terms.blocks + sum(steps.values(), np.zeros((k, count)))
+    rows = start.rows[row_of] + steps.pop("rows", 0.0)
+    columns = start.columns[column_of] + steps.pop("columns", 0.0)
+    blocks = start.blocks + sum(steps.values(), np.zeros((k, count)))
     span = float(found.natural.min()), float(found.natural.max())
-    return Terms(blocks, rows[row_class], columns[column_class], span)
+    return Terms(blocks, rows[row_class], columns[column_class], span, found.residual)
+
+
+def _damping(generator: Separable, weights: Array, accuracy: float) -> Array | float:
+    """Near the ends of a bounded domain curvature vanishes, and rounding alone makes huge steps."""
+    if not np.isfinite([generator.domain.low, generator.domain.high]).all():
+        return 0.0
+    return weights * (
+        0.01 * accuracy / generator.curvature(np.array([generator.domain.inner_point]))
+    )
 
 
 def _classes(side: Side, basis: Basis) -> tuple[Array, Array]:

@@ -6,12 +6,10 @@ import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.driver import Stop
-from expfam_bregman.factor.cocluster.fitting import fit_terms, has_closed_form
+from expfam_bregman.factor.cocluster.fitting import EXACT, fit_terms, has_closed_form
 from expfam_bregman.factor.cocluster.model import Basis, Detail, Terms
-from expfam_bregman.factor.cocluster.scoring import Scorer, Scores
+from expfam_bregman.factor.cocluster.scoring import Scorer, Scores, is_blank
 from expfam_bregman.factor.cocluster.table import Layout
-
-EXACT = 1e-11  # The relative error in the preserved means of a finished fit.
 
 
 @dataclass(frozen=True)
@@ -23,11 +21,6 @@ class State:
     scores: Scores
     objective: float
     moved: bool = True
-
-    @property
-    def loss(self) -> float:
-        """The loss as measured. ``objective`` ignores a rise that is only rounding."""
-        return _total(self.layout, self.scores)
 
 
 @dataclass(frozen=True)
@@ -43,7 +36,10 @@ class Search:
         return self._measured(layout, terms, True)
 
     def step(self, state: State) -> State:
-        """Never raises the objective. If a rough fit would, the exact one is taken."""
+        """Never raises the objective. If a rough fit would, the exact one is taken.
+
+        A rise within rounding is no rise: rows of weight zero must still be able to move.
+        """
         allowed = state.objective + state.layout.rows.table.u @ state.scores.rounding
         for accuracy in sorted({self.scorer.accuracy, EXACT}, reverse=True):
             new = self._advance(state, accuracy)
@@ -111,6 +107,28 @@ def _fill_empty(labels: Array, losses: Array, kinds: Array, count: int) -> tuple
         sources[empty] = sources[labels[worst]]
         labels[(kinds == kinds[worst]) & (labels == labels[worst])] = empty
     return labels, sources
+
+
+def in_order(state: State, basis: Basis) -> tuple[Layout, Terms]:
+    """Number the row clusters by decreasing weight, and the column clusters by where they peak.
+
+    Blank rows and columns go to cluster 0, so the terms are only a start for one more fit.
+    """
+    layout, terms = state.layout, state.terms
+    sides, generator = (layout.rows, layout.columns), layout.rows.table.generator
+    blank = is_blank(sides[0].table, basis), is_blank(sides[1].table, basis.T)
+    sizes = np.bincount(sides[0].labels, sides[0].table.u * ~blank[0], layout.counts[0])
+    means = layout.blocks.means(generator)
+    levels = np.nan_to_num(layout.blocks.merged().means(generator))
+    lift = means / np.where(levels > 0, levels, 1) if generator.domain.low >= 0 else means - levels
+    by_weight = np.lexsort((-levels[:, 0], -sizes))
+    lift = np.nan_to_num(lift, nan=-np.inf)[by_weight]
+    orders = by_weight, np.lexsort((-lift.max(axis=0), lift.argmax(axis=0)))
+    labels = [np.where(blank[a], 0, np.argsort(orders[a])[sides[a].labels]) for a in (0, 1)]
+    rows = terms.rows[:, orders[1]] if basis.rows == Detail.BY_CLUSTER else terms.rows
+    columns = terms.columns[:, orders[0]] if basis.columns == Detail.BY_CLUSTER else terms.columns
+    layout = Layout.of([side.table for side in sides], labels, layout.counts)
+    return layout, Terms(terms.blocks[np.ix_(*orders)], rows, columns)
 
 
 def came_to_rest(tol: float | None) -> Stop:

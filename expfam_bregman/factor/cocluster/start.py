@@ -14,7 +14,6 @@ from expfam_bregman.factor.spectral import leading_triplets, precision_roots
 _PASSES = 4
 _LLOYD_STEPS = 10
 _SAMPLE = 10_000  # The most points that k-means looks at.
-REG = 1.0
 
 
 @dataclass(frozen=True)
@@ -70,8 +69,7 @@ def embed(
         left, right = a[:, None] / centre, b[:, None]
     else:
         left, right = np.c_[a - centre, np.ones(len(a))], np.c_[np.ones(len(b)), b]
-    # Shrinking towards the centre keeps nearly empty rows from taking the leading directions.
-    roots = [precision_roots(generator, (m + REG * centre) / (1 + REG), centre) for m in (a, b)]
+    roots = [precision_roots(generator, m, centre) for m in (a, b)]
     masses = [total * table.u for total, table in zip(totals, tables, strict=True)]
     scales = [r / np.sqrt(np.where(m > 0, m, np.inf)) for r, m in zip(roots, masses, strict=True)]
     rank = max(counts) if basis.rows == Detail.BY_CLUSTER else min(counts)

@@ -1,5 +1,6 @@
 """The weighted matrix, behind the few sums that co-clustering needs. None of them densifies it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -216,7 +217,7 @@ class Layout:
 
     @classmethod
     def of(
-        cls, tables: tuple[Table, Table], labels: tuple[Array, Array], counts: tuple[int, int]
+        cls, tables: Sequence[Table], labels: Sequence[Array], counts: tuple[int, int]
     ) -> "Layout":
         rows, columns = (
             Side(tables[a], labels[a], tables[a].pooled(labels[1 - a], counts[1 - a]))

@@ -62,6 +62,8 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         The objective at the start and after each iteration.
     penalty_ : tuple
         The weights of ΣW and ΣW²/2 in the objective.
+    anchors_ : array (m, k)
+        Codes from which ``transform`` also starts, where the divergence has local minima.
     divergence_, converged_, n_iter_
         The divergence used, whether ``tol`` was met, and after how many iterations.
 
@@ -122,7 +124,7 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             return np.zeros((X.shape[0], len(self.components_)))
         X = inputs.compact(X if used.all() else X[:, used])
         side, _ = self._side(X, self.penalty_)
-        return side.encode(np.ascontiguousarray(self.components_.T[used]))[1]
+        return side.encode(np.ascontiguousarray(self.components_.T[used]), self.anchors_)[1]
 
     def inverse_transform(self, X: ArrayLike) -> Array:
         """The reconstruction W @ H (n, d) of the codes ``X`` (n, k), missing entries included."""
@@ -164,11 +166,11 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             inits = self._inits()
             jobs = zip(inits, as_generator(self.random_state).spawn(len(inits)), strict=True)
             run, _ = restart(solve, jobs, n_jobs=self.n_jobs)
-            basis = _tidy(run.state, margins.columns > 0, normalise=not rows.penalty)
-            value, codes = rows.encode(basis)
+            basis, fitted = _tidy(run.state, margins.columns > 0, normalise=not rows.penalty)
+            values, codes, self.anchors_ = rows.encode_fitted(basis, fitted)
 
         self.components_, self.penalty_ = np.ascontiguousarray(basis.T), (d * l1, d * l2)
-        self.objective_ = factor * (value + float(np.sum(columns.penalty(basis))))
+        self.objective_ = factor * float(values.sum() + np.sum(columns.penalty(basis)))
         self.history_, self.n_iter_ = factor * run.history, run.n_iter
         self.converged_ = run.converged
         if not run.converged:
@@ -234,11 +236,10 @@ def _given_start(init: Any, shape: tuple[int, int], k: int) -> tuple[Array, Arra
     return np.ascontiguousarray(W), np.ascontiguousarray(H.T)
 
 
-def _tidy(state: Factors, occupied: Array, normalise: bool) -> Array:
-    """The basis by decreasing mass, and exactly zero in columns without a positive entry."""
+def _tidy(state: Factors, occupied: Array, normalise: bool) -> tuple[Array, Array]:
+    """The basis and codes by decreasing mass. Columns without a positive entry get exact zeros."""
     basis = state.right * occupied[:, None]
     totals = basis.sum(axis=0)
     order = np.argsort(-totals * state.left.sum(axis=0), kind="stable")
-    if normalise:
-        basis /= np.where(totals > 0, totals, 1.0)
-    return np.ascontiguousarray(basis[:, order])
+    scales = np.where(totals > 0, totals, 1.0) if normalise else 1.0
+    return (basis / scales).take(order, axis=1), (state.left * scales).take(order, axis=1)

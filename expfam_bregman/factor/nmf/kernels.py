@@ -11,6 +11,7 @@ from expfam_bregman.engine.jit import kernel
 
 # Multiplication cannot revive a zero, so codes stay above this share of their row's total.
 FLOOR = 1e-12
+_TINY = 1e-3
 _TILE = 64
 _SQRT_HALF_BITS = int(np.float64(np.sqrt(0.5)).view(np.int64))
 _LOG_2 = float(np.log(2.0))
@@ -136,13 +137,24 @@ def multiply(codes: Array, up: Array, down: Array, l1: float, l2: float, out: Ar
 
 @kernel
 def extrapolate(new: Array, old: Array, momentum: float, geometric: bool, out: Array) -> None:
-    """Carry on past ``new``: by a share of the difference, or by about (new/old)^momentum."""
-    for p in range(len(new)):
-        lead, total = momentum * (new[p] - old[p]), new[p] + old[p]
-        if geometric:
-            out[p] = new[p] * ((total + lead) / (total - lead)) if total > 0 else 0.0
-        else:
-            out[p] = max(new[p] + lead, 0.0)
+    """Carry on past ``new``: by a share of the difference, or by about (new/old)^momentum.
+
+    A tiny code that has begun to grow would take hundreds of multiplications to matter again, so it
+    is given eight more at once.
+    """
+    for i in range(len(new)):
+        tiny = 0.0
+        for c in range(new.shape[1]):
+            tiny += _TINY * new[i, c]
+        for c in range(new.shape[1]):
+            now, before = new[i, c], old[i, c]
+            lead, total = momentum * (now - before), now + before
+            if not geometric:
+                out[i, c] = max(now + lead, 0.0)
+                continue
+            ahead = now * ((total + lead) / (total - lead)) if total > 0 else 0.0
+            hurried = min(tiny, ahead * (now / before) ** 8) if now > 1.01 * before else 0.0
+            out[i, c] = max(ahead, hurried)
 
 
 @kernel

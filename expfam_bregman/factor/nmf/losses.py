@@ -19,6 +19,8 @@ from expfam_bregman.factor.nmf.quadratic import bounded_steps
 
 _SUFFICIENT = 0.1  # The share of the promised gain that a step must deliver.
 _HALVINGS = 30
+_MARGIN = 1e-6  # How near, relatively, a step may take a mean to the upper end of the domain.
+_CORRECTIONS = 4
 _DENSE_ENTRIES = 2**21
 
 
@@ -40,8 +42,10 @@ class Loss:
     """Σ D(x, mean) + penalty for each row of a block, under a fixed basis."""
 
     skips_zeros = False  # Whether the implicit zeros of a sparse block cost no time.
+    convex = False
     block_entries = 2**15
     warm_up = 0  # Cheap steps that pay before Newton's method takes over.
+    settled = 1e-9  # After a Newton step that gains less than this share, little is left to gain.
 
     def __init__(self, generator: Separable, basis: Array, penalty: Penalty) -> None:
         self.generator, self.basis, self.penalty = generator, basis, penalty
@@ -79,8 +83,7 @@ class Loss:
         gradients, hessians = self._expand(block, codes)
         if self.penalty.l2:
             hessians = hessians + self.penalty.l2 * np.eye(codes.shape[1])
-        steps = np.zeros(codes.shape)
-        bounded_steps(hessians, gradients, self._room(codes), steps)
+        steps = self._steps(block, codes, gradients, hessians)
         promised = np.einsum("ik,ik->i", gradients, steps)
         codes, values = codes.copy(), values.copy()
         rounding = 1e-14 * np.abs(values)
@@ -94,6 +97,34 @@ class Loss:
             codes[rows[good]], values[rows[good]] = trial[good], found[good]
             rows = rows[~good & (-length * promised[rows] > 100 * rounding[rows])]
         return codes, values
+
+    def revive(self, block: Block, codes: Array, values: Array) -> tuple[Array, Array]:
+        """Codes and values that are no worse, for rows on which Newton's method is slow."""
+        return codes, values
+
+    def _steps(self, block: Block, codes: Array, gradients: Array, hessians: Array) -> Array:
+        """Minimise the quadratic models, with codes above zero and means below the domain's end.
+
+        A mean that would cross that end is held back by a Lagrange multiplier. Merely shortening
+        the step would jam the row against it, as ones do under the Bernoulli divergence.
+        """
+        room, steps = self._room(codes), np.zeros(codes.shape)
+        bounded_steps(hessians, gradients, room, steps)
+        if (high := self.generator.domain.high) == np.inf:
+            return steps
+        block = block.dense()
+        means = block.means(codes, self.basis)
+        allowed = np.clip(high - means - _MARGIN * high, 0.0, 0.9 * (high - means))
+        stiffness = self.generator.curvature(np.clip(means, high / 2, high * (1 - _MARGIN**2)))
+        multipliers = np.zeros(len(means))
+        for _ in range(_CORRECTIONS):
+            excess = block.means(steps, self.basis) - allowed
+            multipliers = np.maximum(multipliers + stiffness * excess, 0.0)
+            if not multipliers.any():
+                break
+            steps[:] = 0.0
+            bounded_steps(hessians, gradients + block.product(multipliers, self.basis), room, steps)
+        return steps
 
     def _room(self, codes: Array) -> Array:
         """How far each code may fall in one step."""
@@ -136,9 +167,10 @@ class Loss:
 class SquaredLoss(Loss):
     """Σ (x − mean)²/2 without missing entries: coordinate descent on the shared Gram matrix."""
 
-    skips_zeros = True
+    skips_zeros = convex = True
     block_entries = 2**18
     warm_up = 1
+    settled = 1.0  # One step is exact.
 
     @cached_property
     def gram(self) -> Array:
@@ -180,6 +212,11 @@ class MultiplicativeLoss(Loss):
     def values(self, block: Block, codes: Array) -> Array:
         return self._measure(block, codes, True)[2]
 
+    def revive(self, block: Block, codes: Array, values: Array) -> tuple[Array, Array]:
+        # Newton's method only doubles a mean that is far too small. One multiplication restores it.
+        codes = self.improve(block, codes, False)[1]
+        return codes, self.values(block, codes)
+
     def _room(self, codes: Array) -> Array:
         return codes
 
@@ -205,7 +242,8 @@ class MultiplicativeLoss(Loss):
 class KLLoss(MultiplicativeLoss):
     """Generalised KL, in which a zero adds only its mean, and those add up in closed form."""
 
-    skips_zeros = True
+    skips_zeros = convex = True
+    settled = 1e-7  # These Hessians are exact, so convergence is quadratic.
     _ratios = staticmethod(kernels.kl_ratios)
 
     def _down(self, block: Block, means: Array) -> Array:

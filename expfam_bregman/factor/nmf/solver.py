@@ -16,7 +16,8 @@ from expfam_bregman.factor.nmf.losses import Loss, Penalty
 
 _WINDOW = 10  # Momentum makes single gains erratic, so convergence is judged over this many.
 _NEWTON_STEPS = 100
-_NEWTON_TOL = 1e-9
+_ANCHORS = 100
+_MISSED = 1e-5  # The share of an average row's loss by which a code counts as missed.
 
 
 @dataclass(frozen=True)
@@ -55,28 +56,59 @@ class Side:
         values, better = zip(*parts, strict=True)
         return float(sum(values)), np.concatenate(better)
 
-    def encode(self, basis: Array) -> tuple[float, Array]:
-        """The least loss and the codes that reach it. No row's code depends on another row."""
+    def encode(self, basis: Array, anchors: Array) -> tuple[Array, Array]:
+        """The least loss of each row, and its code. No row's code depends on another row.
+
+        A row starts again from the best of the ``anchors`` (m, k) if that beats what it found.
+        """
         loss = self.loss(basis)
-        parts = ordered_map(lambda part: _encode(loss, part[1]), self.blocks, self.n_jobs)
+        parts = ordered_map(lambda part: _encode(loss, part[1], anchors), self.blocks, self.n_jobs)
         values, codes = zip(*parts, strict=True)
-        return float(sum(values)), np.concatenate(codes)
+        return np.concatenate(values), np.concatenate(codes)
+
+    def encode_fitted(self, basis: Array, fitted: Array) -> tuple[Array, Array, Array]:
+        """``encode`` for the rows that the basis was fitted to, and the anchors that it took.
+
+        Most divergences are not convex in the mean, so a fresh start may end above the ``fitted``
+        code. The codes that are missed by most become anchors, and later calls find them too.
+        """
+        loss, anchors = self.loss(basis), fitted[:0]
+        values, codes = self.encode(basis, anchors)
+        if loss.convex:
+            return values, codes, anchors
+        known = np.concatenate([loss.values(block, fitted[rows]) for rows, block in self.blocks])
+        gaps = values - known
+        worst = np.argsort(-gaps)[:_ANCHORS]
+        anchors = fitted[worst[gaps[worst] > _MISSED * known.mean()]]
+        return (*self.encode(basis, anchors), anchors) if len(anchors) else (values, codes, anchors)
 
 
-def _encode(loss: Loss, block: Block) -> tuple[float, Array]:
+def _encode(loss: Loss, block: Block, anchors: Array) -> tuple[Array, Array]:
     block = block if loss.skips_zeros else block.dense()
     codes = _even_codes(loss, block)
     for _ in range(loss.warm_up):
         codes = loss.improve(block, codes, False)[1]
+    values, codes = _descend(loss, block, codes)
+    if len(anchors):
+        tried = np.array([loss.values(block, np.tile(code, (len(codes), 1))) for code in anchors])
+        if (rows := np.flatnonzero(tried.min(axis=0) < values)).size:
+            starts = anchors[tried[:, rows].argmin(axis=0)]
+            values[rows], codes[rows] = _descend(loss, block.take(rows), starts)
+    return values, codes
+
+
+def _descend(loss: Loss, block: Block, codes: Array) -> tuple[Array, Array]:
+    """Newton's method on each row, until that row has settled. It overwrites ``codes``."""
     values, rows = loss.values(block, codes), np.arange(len(codes))
-    for _ in range(_NEWTON_STEPS):
-        before = values[rows]
-        codes[rows], values[rows] = loss.newton(block, codes[rows], before)
-        moving = np.flatnonzero(values[rows] < (1 - _NEWTON_TOL) * before)
+    for step in range(_NEWTON_STEPS):
+        current, before = codes[rows], values[rows]
+        ready = loss.revive(block, current, before) if step >= 2 else (current, before)
+        codes[rows], values[rows] = loss.newton(block, *ready)
+        moving = np.flatnonzero(values[rows] < (1 - loss.settled) * before)
         if not moving.size:
             break
         rows, block = rows[moving], block.take(moving)
-    return values.sum(), codes
+    return values, codes
 
 
 def _even_codes(loss: Loss, block: Block) -> Array:
@@ -149,8 +181,10 @@ class Alternation:
 
 
 def _extrapolate(new: Array, old: Array, momentum: float, geometric: bool) -> Array:
+    if not momentum:
+        return new
     ahead = np.empty(new.shape)
-    kernels.extrapolate(new.ravel(), old.ravel(), momentum, geometric, ahead.ravel())
+    kernels.extrapolate(new, old, momentum, geometric, ahead)
     return ahead
 
 

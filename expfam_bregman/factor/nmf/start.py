@@ -11,7 +11,8 @@ from expfam_bregman.convex.legendre import Separable
 from expfam_bregman.factor.inputs import split_missing, stored, with_entries
 from expfam_bregman.factor.spectral import leading_triplets, precision_roots
 
-_BLEND = 0.2  # The share of a spectral start that is random, so that no entry starts at zero.
+_PASSES = 4
+_BLEND = 0.3  # The share of a spectral start that is random, so that no entry starts at zero.
 
 
 @dataclass(frozen=True)
@@ -63,10 +64,9 @@ def spectral_start(
     if not margins.mean:
         return noise
     scales = [
-        precision_roots(generator, (means + REG * margins.mean) / (1 + REG), margins.mean)
-        for means in (margins.rows, margins.columns)
+        precision_roots(generator, means, margins.mean) for means in (margins.rows, margins.columns)
     ]
-    U, s, V = leading_triplets(margins.X, scales[0] / margins.mean, scales[1], k, PASSES, rng)
+    U, s, V = leading_triplets(margins.X, scales[0] / margins.mean, scales[1], k, _PASSES, rng)
     up, down = (
         _norms(np.maximum(sign * U, 0)) * _norms(np.maximum(sign * V, 0)) for sign in (1, -1)
     )
@@ -78,9 +78,6 @@ def spectral_start(
         factor[:, : len(s)] += (1 - _BLEND) * half / np.where(scale > 0, scale, np.inf)[:, None]
         factors.append(factor)
     return factors[0], factors[1]
-
-
-REG, PASSES = 1.0, 2
 
 
 def inside_domain(left: Array, right: Array, high: float) -> tuple[Array, Array]:
