@@ -2,7 +2,7 @@
 
 The compiler vectorises a loop, but will not keep a block of a matrix product in registers across
 the iterations of another. With this type a kernel says so itself. Numba's cache does not notice
-edits to this file, so touch the files of the kernels that use it.
+edits to this file, so delete the cached kernels after one.
 """
 
 import operator
@@ -10,12 +10,14 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import types
-from numba.extending import intrinsic, models, overload, register_model
+from numba import extending, types
+from numba.extending import models, overload, register_model
 
 # Four lines of this many single-precision numbers, and their operands, fit the registers.
 WIDTH = 64 if "+avx512f" in binding.get_host_cpu_features().flatten() else 16
-DOUBLE_WIDTH = 8
+DOUBLE_WIDTH = 16
+
+intrinsic: Any = extending.intrinsic  # Its annotations count the typing context as an argument.
 
 
 class Lanes(types.Type):

@@ -323,6 +323,7 @@ def lowest_sparse(
     Both are cut into lines: ``columns`` has shape (lines, d, DOUBLE_WIDTH). The error of score j
     is at most ``errors[0, j] + errors[1, j]·‖x‖₁`` for each stored cell.
     """
+    assert columns.shape[2] == DOUBLE_WIDTH
     k = errors.shape[1]
     found, scores = np.empty(len(indptr) - 1, np.uint32), np.zeros(2 * k + DOUBLE_WIDTH)
     for i in range(len(found)):

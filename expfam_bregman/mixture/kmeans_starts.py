@@ -11,7 +11,7 @@ from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.engine.threads import ordered_map
 from expfam_bregman.mixture.lloyd import Partition, Table
-from expfam_bregman.mixture.relocation import SAME, Sample, better, exchange, relocate
+from expfam_bregman.mixture.relocation import SAME, Sample, better, exchange, relocate, softened
 from expfam_bregman.mixture.seeding import plus_plus
 from expfam_bregman.mixture.voronoi import Cells
 
@@ -42,11 +42,13 @@ def search(
 
     ``n_init=None`` makes as many starts as the size of the job allows, and more if they disagree.
     """
-    sample = _sample(table, k, width, rng)
+    fits = int(max(_SAMPLE_CELLS / width, 32 * k, 1024))
+    size = min(max(8192, 256 * k), fits)
+    judge = _sample(table, k, min(8 * size, fits), rng)
+    sample = _sample(judge.table, k, size, rng) if len(judge.block) > 2 * size else judge
     n = len(sample.block)
     tol = 0.0 if n <= 2048 else 1e-4 if refine else 1e-5
-    # The cost of one iteration, in units of the interpreter's share of it.
-    cost = 1 + n * (k + 16) * (width + 8) / 2e7 + k * len(table.origin) / 2e3
+    cost = _cost(sample, k)
     batch = n_init or int(np.clip(60 / cost, 2, 10))
     same = max(SAME, tol)
     states: list[Partition] = []
@@ -55,7 +57,7 @@ def search(
         seeds = _seeds(sample, k, batch, init, rng)
         # Small jobs hold the interpreter's lock, so threads would only get in each other's way.
         n_jobs = table.source.n_jobs if cost > 3 else 1
-        for state in ordered_map(partial(_start, sample, tol), seeds, n_jobs):
+        for state in ordered_map(partial(_start, sample, tol), enumerate(seeds), n_jobs):
             objectives.append(state.objective)
             states = _leaders([*states, state])
             progress.stage = f"start {len(objectives)}"
@@ -64,23 +66,40 @@ def search(
         if n_init or k == 1 or n_best >= 3 or len(objectives) * cost >= 30:
             break
     reached = np.array(objectives)
+    agreed = n_best >= max(3, len(objectives) / 2)
     if refine and k > 1:
-        agreed = n_best >= max(3, len(objectives) / 2)
         for i, state in enumerate(states[: 1 if agreed or cost > 6 else 3]):
             progress.stage = "relocating centres"
             progress.update(i, states[0].objective)
             states[i] = relocate(sample, state, rng, tol, 3 if agreed else 6, int(8 + 300 / cost))
-            if n == table.source.n_rows or n < 2048:
+            if n < 2048 or n == table.source.n_rows:
                 states[i] = exchange(sample, states[i], max_rounds=int(5 + 100 / cost))
             reached[np.array(objectives) == state.objective] = states[i].objective
-    best = min(states, key=lambda state: state.objective)
+    finals = states = _leaders(states)
+    if sample is not judge:
+        # Partitions that a small sample cannot tell apart are compared on the larger one.
+        states = [s for s in states if s.objective <= states[0].objective * (1 + 3 / n**0.5)]
+        finals = [judge.descend(state.means, 1e-4, smooth=False) for state in states]
+    winner = int(np.argmin([final.objective for final in finals]))
+    best, objective = finals[winner], states[winner].objective
+    if refine and sample is not judge and len(states) > 1 and not agreed:
+        best = relocate(judge, best, rng, tol, 4, int(40 / _cost(judge, k)))
     order = np.lexsort((*best.means.T[:8][::-1], -best.weights))
-    n_best = int((reached <= best.objective * (1 + same)).sum())
+    n_best = int((np.abs(reached - objective) <= same * objective).sum())
     return Found(best.means[order], len(reached), n_best)
 
 
-def _start(sample: Sample, tol: float, rows: Array) -> Partition:
-    return sample.descend(sample.rows(rows), tol)
+def _cost(sample: Sample, k: int) -> float:
+    """Roughly the time of one iteration, in units of the interpreter's share of it."""
+    rows = len(sample.block) * (k + 16) * (sample.width + 8)
+    return 1 + rows / 2e7 + k * len(sample.mean) / 2e3
+
+
+def _start(sample: Sample, tol: float, start: tuple[int, Array]) -> Partition:
+    """A row that is mostly on the boundary is a poor centre, so every other start softens it."""
+    number, seeds = start[0], sample.rows(start[1])
+    soften = number % 2 == 0 and (sample.inside(seeds) != seeds).mean() > 0.5
+    return sample.descend(softened(seeds, sample.mean) if soften else seeds, tol)
 
 
 def _leaders(states: list[Partition]) -> list[Partition]:
@@ -111,7 +130,7 @@ def _seeds(sample: Sample, k: int, n_starts: int, init: str, rng: np.random.Gene
 def _seed_pool(sample: Sample, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """About ``size`` rows and their weights, with the outlying rows all but certain."""
     weights = sample.weights
-    cells = Cells(sample.generator, sample.inside((weights / weights.sum() @ sample.block.X)[None]))
+    cells = Cells(sample.generator, sample.inside(sample.mean[None]))
     pull = weights * cells.gaps(sample.block, np.zeros(len(weights), np.int32))
     shares = weights / weights.sum() + (pull / pull.sum() if 0 < pull.sum() < np.inf else 0)
     chances = np.minimum(shares * (size / 2), 1)
@@ -119,17 +138,16 @@ def _seed_pool(sample: Sample, size: int, rng: np.random.Generator) -> tuple[Arr
     return pool, weights[pool] / chances[pool]
 
 
-def _sample(table: Table, k: int, width: float, rng: np.random.Generator) -> Sample:
+def _sample(table: Table, k: int, size: int, rng: np.random.Generator) -> Sample:
     """All rows if they are few. Otherwise a weighted sample that stands for the whole table.
 
     A uniform sample misses small, distant groups, which matter most. So it only yields rough
     centres, and then rows are drawn half by weight and half by their divergence from these.
     """
     source = table.source
-    size = int(max(min(max(8192, 256 * k), _SAMPLE_CELLS / width), 32 * k, 1024))
     if source.n_rows <= 2 * size:
         return Sample(source.sample(source.n_rows, rng), table)
-    pilot = Sample(source.sample(size // 2, rng), table)
+    pilot = Sample(source.sample(min(size // 2, max(4096, 32 * k)), rng), table)
     rough = pilot.descend(pilot.rows(_seeds(pilot, k, 1, "k-means++", rng)[0]), 1e-1)
     per_weight = size / 2 / rough.weights.sum()
     per_gap = size / 2 / rough.objective if rough.objective > 0 else np.inf

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from expfam_bregman._types import Array
+from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.legendre import Legendre
 from expfam_bregman.convex.pairwise import Points
 from expfam_bregman.engine.blocks import Block, Source, block_rows, spans
@@ -28,7 +28,8 @@ class Sample:
         source = Source.of(self.block, block_rows(self.width), table.source.n_jobs)
         self.table = Table.of(source, table.generator, table.origin, table.is_sparse)
         self.weights = block.w
-        self.box = _box(self.generator, block)
+        self.mean = self.weights / self.weights.sum() @ block.X
+        self.box = _box(self.generator, block.X, self.mean)
 
     def inside(self, centers: Array) -> Array:
         """Centres moved off the boundary, where they would be infinitely far from most rows."""
@@ -55,20 +56,25 @@ class Sample:
 
 
 @np.errstate(all="ignore")
-def _box(generator: Legendre, block: Block) -> Box | None:
+def _box(generator: Legendre, X: Matrix, mean: Array) -> Box | None:
     """Limits that keep a centre "half a count" from each end at which the slope is infinite."""
-    X, domain = block.X, generator.domain
+    domain = generator.domain
     stored = X.data if sparse.issparse(X) else X.ravel()
     limits, needed = [np.full(X.shape[1], end) for end in (domain.low, domain.high)], False
     for limit, end, inward in zip(limits, (domain.low, domain.high), (1, -1), strict=True):
         if not domain.contains(end) or np.isfinite(generator.gradient(limit)).all():
             continue
         gaps = np.abs(stored[stored != end] - end)
-        if 0 < len(gaps) < np.prod(X.shape) or (end == 0 and 0 < len(stored) < np.prod(X.shape)):
-            mean_gap = np.abs(block.w @ X / block.w.sum() - end)
-            limit += inward * np.minimum(mean_gap, np.quantile(gaps, 0.05) if len(gaps) else 0) / 2
+        if len(gaps) < (np.prod(X.shape) if end == 0 else len(stored)):
+            step = np.quantile(gaps, 0.05) if len(gaps) else abs(end)
+            limit += inward * np.minimum(np.abs(mean - end), step) / 2
             needed = True
     return (limits[0], limits[1]) if needed else None
+
+
+def softened(rows: Array, means: Array) -> Array:
+    """Seeds a short way from the means, in the direction of the rows."""
+    return means + 0.02 * (rows - means)
 
 
 def better(new: Partition, old: Partition) -> bool:
@@ -91,14 +97,17 @@ def relocate(
     k, shares = len(state.centers), sample.weights / sample.weights.max()
     most = min(k, max(5, k // 8), len(shares) - k)
     failures, gaps = 0, None
-    for _ in range(max_moves if most > 0 else 0):
+    for move in range(max_moves if most > 0 else 0):
         if failures == patience or not state.objective > 0:
             break
         if gaps is None:
-            gaps = state.cells.gaps(sample.block, sample.labels(state))
+            gaps = state.cells.gaps(sample.block, labels := sample.labels(state))
         count = int(np.ceil(most * (1 - failures / patience) ** 2))
         rows = np.unique(draw(gaps[None], shares, rng.random((1, count))))
-        grown = sample.descend(np.vstack([state.means, sample.rows(rows)]), max(tol, _ROUGH))
+        added = sample.rows(rows)
+        if move % 2:  # In many dimensions, a centre on a row may win no other. This splits a cell.
+            added = softened(added, state.means[labels[rows]])
+        grown = sample.descend(np.vstack([state.means, added]), max(tol, _ROUGH))
         trial = sample.descend(_merged(sample, grown, len(rows)), tol)
         failures = 0 if trial.objective < state.objective * (1 - max(SAME, tol)) else failures + 1
         if better(trial, state):

@@ -7,10 +7,10 @@ from scipy.special import kl_div, rel_entr
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_iris, make_blobs
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import expfam_bregman as eb
-from expfam_bregman.convex.multivariate import SimplexEntropy
 
 A = np.array([[2.0, 0.9, 0.0], [0.9, 1.0, 0.2], [0.0, 0.2, 0.5]])
 
@@ -53,7 +53,7 @@ CASES = {
         blurred,
     ),
     "simplex": (
-        eb.Divergence(SimplexEntropy()),
+        "multinomial",
         rel_entr,
         lambda rng, n: rng.multinomial(1024, rng.dirichlet([0.3, 1, 2], n)) / 1024,
     ),
@@ -164,13 +164,23 @@ def test_multinomial_rows_go_by_their_proportions_whatever_their_totals(form):
     topics, truth = np.array([[0.6, 0.3, 0.1], [0.1, 0.3, 0.6]]), np.arange(60) % 2
     X = rng.multinomial(rng.choice([50, 5000], 60), topics[truth])
     X[0] = 0
-    model = eb.BregmanKMeans(2, eb.Divergence(SimplexEntropy()), random_state=0).fit(form(X))
+    model = eb.BregmanKMeans(2, "multinomial", random_state=0).fit(form(X))
     assert len(set(zip(model.labels_[1:], truth[1:], strict=True))) == 2
     pooled = np.array([X[model.labels_ == j].sum(axis=0) for j in range(2)])
     np.testing.assert_allclose(model.cluster_centers_, pooled / pooled.sum(axis=1, keepdims=True))
     gaps = rel_entr(X[:, None], X.sum(axis=1)[:, None, None] * model.cluster_centers_).sum(axis=2)
     np.testing.assert_allclose(model.transform(form(X)), gaps)
     assert model.inertia_ == pytest.approx(gaps.min(axis=1).sum())
+
+
+@pytest.mark.parametrize("divergence", ["multinomial", "poisson", "bernoulli"])
+def test_short_documents_do_not_stick_to_their_first_centre(divergence):
+    rng = np.random.default_rng(0)
+    truth = np.arange(300) % 3
+    X = rng.poisson(np.where(np.arange(900) % 3 == truth[:, None], 0.08, 0.01))
+    X = sparse.csr_array(X > 0 if divergence == "bernoulli" else X)
+    labels = eb.BregmanKMeans(3, divergence, n_init=3, random_state=0).fit_predict(X)
+    assert adjusted_rand_score(truth, labels) > 0.95
 
 
 def test_threads_change_nothing():
