@@ -1,5 +1,6 @@
 """The ``predict`` command."""
 
+import inspect
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -60,15 +61,19 @@ def _with_mixture(model: Any, source: Source, roles: Roles) -> "pd.DataFrame":
 
 
 def _with_other(model: Any, source: Source) -> "pd.DataFrame":
-    if not hasattr(model, "n_features_in_") or not (
-        hasattr(model, "predict") or hasattr(model, "transform")
-    ):
-        raise ValueError(f"The file holds a {type(model).__name__}, which cannot take new rows.")
-    table = source.read(expected=_expected(model))
-    with table.locating():
-        if hasattr(model, "predict"):
-            return table.beside_keys({"cluster": model.predict(table.frame)})
-        import pandas as pd
+    import pandas as pd
 
-        coordinates = pd.DataFrame(model.transform(table.frame)).add_prefix("component_")
-        return table.beside_keys(dict(coordinates.items()))
+    method: Any = getattr(model, "predict", None) or getattr(model, "transform", None)
+    try:
+        inspect.signature(method).bind("rows")
+        expected = _expected(model)
+    except (TypeError, AttributeError):
+        raise ValueError(
+            f"The file holds a {type(model).__name__}, which takes no table."
+        ) from None
+    table = source.read(expected=expected)
+    with table.locating():
+        results = method(table.frame)
+    if results.ndim == 1:
+        return table.beside_keys({"cluster": results})
+    return table.beside_keys(dict(pd.DataFrame(results).add_prefix("component_").items()))

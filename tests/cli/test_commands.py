@@ -142,6 +142,15 @@ def test_cluster_and_predict(run):
     assert "(kl)" in run("cluster deaths.csv -w days -d poisson").out
 
 
+def test_predict_with_other_saved_things(run):
+    nmf = eb.BregmanNMF(1, "kl", random_state=0).fit(deaths := london_deaths())
+    eb.save(nmf, "nmf.json")
+    codes = run("predict nmf.json deaths.csv --json").json["component_0"]
+    np.testing.assert_allclose(codes, nmf.transform(deaths)[:, 0])
+    eb.save(eb.Poisson(), "family.json")
+    assert "holds a Poisson, which takes no table" in run("predict family.json g.csv").err
+
+
 @pytest.mark.parametrize(
     ("line", "status", "message"),
     [
