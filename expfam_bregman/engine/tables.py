@@ -128,6 +128,11 @@ def _load(
     X: Matrix
     if isinstance(cells, list):
         X = np.array([column[rows] for column in cells], dtype=dtype).T
+    elif sparse.issparse(cells):  # Slicing tests every column index, and takes longer than a pass.
+        starts = cells.indptr[rows.start : rows.stop + 1]
+        stored = slice(starts[0], starts[-1])
+        parts = cells.data[stored], cells.indices[stored], starts - starts[0]
+        X = sparse.csr_array(parts, shape=(len(starts) - 1, cells.shape[1]))
     else:
         X = cells[rows]
     X = X.astype(float, copy=False) if sparse.issparse(X) else np.ascontiguousarray(X, dtype=dtype)
