@@ -22,11 +22,12 @@ class Progress:
         self._due = time.monotonic() + (0.0 if verbose else _PATIENCE)
         self._status: Any = None
 
-    def update(self, iteration: int, objective: float) -> None:
+    def update(self, iteration: int, objective: float | None = None) -> None:
         if not self._active or time.monotonic() < self._due:
             return
         self._due = time.monotonic() + _REFRESH
-        parts = [self.title, self.stage, f"iteration {iteration}", f"objective {objective:.10g}"]
+        reached = "" if objective is None else f"objective {objective:.10g}"
+        parts = [self.title, self.stage, f"iteration {iteration}", reached]
         line = ", ".join(filter(None, parts))
         if self._verbose:
             print(line, file=sys.stderr)
