@@ -1,23 +1,24 @@
 """EM for many starts at once, with an acceleration that never lowers the likelihood.
 
-The last few iterates give a linear model of the EM map, and Anderson's method jumps to its fixed
-point. Two things are added. A jump against the EM step would lead to a saddle, so it is reversed.
-And a jump that lowers the likelihood is dropped for a plain step, with the next one kept shorter.
+The EM step is the gradient in the metric of the complete data, so limited-memory BFGS can take it
+as its first guess and learn from recent steps how much further to go. A jump that would lower the
+likelihood is dropped for the plain step, and the next one is kept shorter.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.driver import iterate, remaining_gain
+from expfam_bregman.engine.jit import kernel
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.mixture.sweep import Sweep
 
-MEMORY = 6
+_REVIEW = 4
 _NOISE = 1e-14  # Of a log-likelihood, relative to its size.
 _HALVINGS = 4
 
@@ -55,8 +56,8 @@ class Climbers(_ByStart):
     theta: Array
     log_likelihood: Array
     image: Array  # The plain EM step from theta.
-    images: Array  # Recent changes of the image, and of image − theta.
-    residuals: Array
+    moves: Array  # Recent changes of theta, the latest first,
+    bends: Array  # and by how much each shortened the EM step.
     reach: Array  # The longest jump allowed, in EM steps.
     failures: Array  # Rejected proposals in a row.
     gain: Array
@@ -82,15 +83,24 @@ def climb(
     max_iter: int,
     accelerate: bool = True,
     progress: Progress | None = None,
+    hopeless: Callable[[Fits], Array] | None = None,
 ) -> tuple[Fits, Array]:
     """Run EM from each start until at most ``tol`` is left to gain for each unit of weight.
 
-    Returns the fits and the best log-likelihood after each pass.
+    Every few passes, the starts that ``hopeless`` marks are left where they are. Returns the fits
+    and the best log-likelihood after each pass.
     """
+
+    def advance(state: State) -> State:
+        state = step(sweep, tol, state)
+        if hopeless is None or state.n_iter % _REVIEW or not len(state.climbers):
+            return state
+        return replace(state, climbers=state.climbers[~hopeless(state.fits)[state.climbers.number]])
+
     with serial_blas():
         run = iterate(
-            partial(step, sweep, tol),
-            begin(sweep, theta, MEMORY if accelerate else 0),
+            advance,
+            begin(sweep, theta, int(np.clip(2**17 / theta.size, 4, 16)) if accelerate else 0),
             stop=lambda state, history: not len(state.climbers),
             max_iter=max_iter,
             progress=progress,
@@ -104,14 +114,14 @@ def begin(sweep: Sweep, theta: Array, memory: int) -> State:
     past, unknown = np.zeros((n, memory, theta[0].size)), np.full(n, np.inf)
     climbers = Climbers(
         *(np.arange(n), theta, log_likelihood, image, past, past),
-        *(np.full(n, 2.0), np.zeros(n, int), unknown, unknown),
+        *(np.full(n, 3.0), np.zeros(n, int), np.zeros(n), unknown),
     )
     return State(climbers, Fits(theta, log_likelihood, np.zeros(n, int), np.zeros(n, bool)))
 
 
 def step(sweep: Sweep, tol: float, state: State) -> State:
     """One pass for every start that is still climbing."""
-    old, accelerate = state.climbers, state.climbers.images.shape[1] > 0
+    old, accelerate = state.climbers, state.climbers.moves.shape[1] > 0
     with np.errstate(all="ignore"):
         proposal, ahead, length = _propose(sweep, old) if accelerate else (old.image, 0.0, 0.0)
         # A Newton M-step can overshoot, so even a plain step may need shortening.
@@ -122,9 +132,11 @@ def step(sweep: Sweep, tol: float, state: State) -> State:
         log_likelihood, image = sweep(proposal)
         gain = log_likelihood - old.log_likelihood
         taken = gain >= -_NOISE * (1 + np.abs(log_likelihood))
-        remaining = np.maximum(ahead, gain) if accelerate else remaining_gain(old.gain, gain)
-        if not accelerate and not state.n_iter:
-            remaining = np.where(gain > 0, np.inf, 0.0)
+        if accelerate:
+            # A slow direction only shows after several steps, so early estimates are too low.
+            remaining = np.maximum(ahead * (1 + 1000 / (1 + state.n_iter) ** 2), gain)
+        else:
+            remaining = remaining_gain(old.gain, gain)
 
         def newer(new: Array, kept: Array) -> Array:
             return np.where(taken.reshape(-1, *(1,) * (kept.ndim - 1)), new, kept)
@@ -137,15 +149,15 @@ def step(sweep: Sweep, tol: float, state: State) -> State:
             theta=newer(proposal, old.theta),
             log_likelihood=newer(log_likelihood, old.log_likelihood),
             image=newer(image, old.image),
-            images=_remember(old.images, change, taken),
-            residuals=_remember(old.residuals, change - move, taken),
+            moves=_remember(old.moves, move, taken),
+            bends=_remember(old.bends, move - change, taken),
             reach=np.where(old.failures > 0, old.reach, reach),
             failures=np.where(taken, 0, old.failures + 1),
             gain=newer(gain, old.gain),
             remaining=newer(remaining, old.remaining),
         )
     # Two estimates in a row must agree. If no step however short gains, rounding is all there is.
-    settled = taken & (np.maximum(new.remaining, old.remaining / 30 * accelerate) < tol)
+    settled = taken & (np.maximum(new.remaining, old.remaining / 30 if accelerate else 0) < tol)
     done = settled | (new.failures > _HALVINGS)
     fits = replace(state.fits, **{name: a.copy() for name, a in vars(state.fits).items()})
     fits.theta[new.number], fits.log_likelihood[new.number] = new.theta, new.log_likelihood
@@ -161,19 +173,52 @@ def _remember(past: Array, latest: Array, taken: Array) -> Array:
 def _propose(sweep: Sweep, old: Climbers) -> tuple[Array, Array, Array]:
     """The next point, the estimated gain up to the optimum, and the jump's length in EM steps."""
     scales = sweep.model.scales(old.theta).reshape(len(old), -1)
-    residual = (old.image - old.theta).reshape(scales.shape) * scales
-    basis = old.residuals * scales[:, None]
-    gram = basis @ basis.transpose(0, 2, 1)
-    diagonal = np.einsum("sii->si", gram)
-    diagonal += 1e-9 * diagonal + 1e-200
-    mix = np.linalg.solve(gram, basis @ residual[..., None])
-    jump = np.nan_to_num(-(mix.transpose(0, 2, 1) @ old.images)[:, 0], copy=False)
-    scaled = jump * scales
-    along, size = np.vecdot(scaled, residual), np.vecdot(residual, residual)
-    wanted = np.sqrt(np.vecdot(scaled, scaled) / size)
-    length = np.where((old.failures > 0) | ~(wanted > 0), 0.0, np.minimum(wanted, old.reach))
-    factor = np.where(length > 0, np.copysign(length / wanted, along), 0.0)
-    jump = (factor[:, None] * jump).reshape(old.image.shape)
+    em_step = (old.image - old.theta).reshape(scales.shape)
+    reach = np.where(old.failures > 0, 0.0, old.reach)
+    jump, ahead, length = _quasi_newton(em_step, old.moves, old.bends, scales, reach)
     # Stop a tenth short of any boundary: EM takes very long to come back from one.
-    edge = sweep.model.constrain(old.image + jump / 0.9)
-    return old.image + 0.9 * (edge - old.image), (size + np.abs(along)) / 2, length
+    edge = sweep.model.constrain(old.image + jump.reshape(old.image.shape) / 0.9)
+    return old.image + 0.9 * (edge - old.image), ahead, length
+
+
+@kernel
+def _quasi_newton(
+    em_steps: Array, moves: Array, bends: Array, scales: Array, reach: Array
+) -> tuple[Array, Array, Array]:
+    """What to add to each EM step, by the two-loop recursion in the metric of ``scales``."""
+    n_starts, memory, size = moves.shape
+    jumps, ahead, lengths = np.zeros((n_starts, size)), np.zeros(n_starts), np.zeros(n_starts)
+    metric, q, terms = np.empty(size), np.empty(size), np.zeros((3, memory))
+    alpha, rho, lift = terms[0], terms[1], terms[2]
+
+    def dot(a: Array, b: Array) -> float:
+        total = 0.0
+        for j in range(size):
+            total += a[j] * metric[j] * b[j]
+        return total
+
+    for start in range(n_starts):
+        em_step, s, y = em_steps[start], moves[start], bends[start]
+        for j in range(size):
+            metric[j], q[j] = scales[start, j] ** 2, em_step[j]
+        for i in range(memory):
+            # Where the likelihood curves upwards, BFGS would turn back. Lifting y sends it onwards.
+            squares, curvature = dot(s[i], s[i]), dot(s[i], y[i])
+            wanted = max(abs(curvature), 1e-7 * squares)
+            rho[i], lift[i] = (1 / wanted, (wanted - curvature) / squares) if wanted else (0.0, 0.0)
+            alpha[i] = rho[i] * dot(s[i], q)
+            for j in range(size):
+                q[j] -= alpha[i] * (y[i, j] + lift[i] * s[i, j])
+        for i in range(memory - 1, -1, -1):
+            factor = alpha[i] - rho[i] * (dot(y[i], q) + lift[i] * dot(s[i], q))
+            for j in range(size):
+                q[j] += factor * s[i, j]
+        ahead[start] = abs(dot(q, em_step)) / 2
+        for j in range(size):
+            q[j] -= em_step[j]
+        length = np.sqrt(dot(q, q) / dot(em_step, em_step))
+        if 0 < length < np.inf:
+            lengths[start] = min(length, reach[start])
+            for j in range(size):
+                jumps[start, j] = q[j] * (lengths[start] / length)
+    return jumps, ahead, lengths

@@ -17,7 +17,6 @@ from expfam_bregman.engine.tally import frequency_table, tally
 from expfam_bregman.families.base import Family
 from expfam_bregman.mixture.model import Model, inspect
 from expfam_bregman.mixture.search import Outcome, Search, Settings, sample_size
-from expfam_bregman.mixture.starts import Starts
 
 _GLANCE = 4096  # Rows that show a table's resolution and whether its rows repeat.
 _POOL = 16384
@@ -72,7 +71,7 @@ def fit(data: Data, init: Any, settings: Settings, rng: np.random.Generator) -> 
     if init is None:
         return search.run()
     theta, is_whole = _given(model, init if isinstance(init, Mapping) else {"means": init}, k)
-    return search.from_start(theta if is_whole else Starts(model, pool, k, rng).around(theta))
+    return search.finish(theta if is_whole else search.arenas[0].starts.around(theta))
 
 
 def _distinct_rows(rows: Block, enough: int) -> int:

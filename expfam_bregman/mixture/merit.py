@@ -4,8 +4,6 @@ With a free width, a component that shrinks onto one value has unbounded likelih
 threads a handful of nearly aligned rows has a spurious maximum. Both are charged for it here.
 """
 
-from copy import copy
-
 import numpy as np
 
 from expfam_bregman._types import Array
@@ -19,20 +17,14 @@ _MARGIN = 0.25
 
 
 class Judge:
-    """Ranks fits to ``n`` observations against ``single``, the fit of one component."""
+    """Knows from ``single``, a fit of one component, what is no fault of a mixture."""
 
-    def __init__(self, model: Model, single: Fits, n: float) -> None:
-        self.model, self.n, self.baseline = model, n, float(single.log_likelihood[0])
+    def __init__(self, model: Model, single: Fits) -> None:
+        self.model = model
         # A constant or collinear column is at its floor in any fit, through no fault of the fit.
         self._inevitable = [
             pair and _at_floor(*pair) for pair in model.each("widths", single.theta)
         ]
-
-    def at(self, n: float) -> "Judge":
-        """For fits to other rows, whose log-likelihoods the baseline says nothing about."""
-        judge = copy(self)
-        judge.n, judge.baseline = n, -np.inf
-        return judge
 
     def collapsed(self, theta: Array) -> Array:
         """Which components are at their floor in which columns: (starts, k, columns)."""
@@ -43,22 +35,25 @@ class Judge:
                 out[..., list(part.indices)] = _at_floor(*pair) & ~inevitable
         return out
 
-    def merit(self, fits: Fits) -> Array:
-        """The log-likelihood for each unit of weight, less the charges."""
+    def merit(self, fits: Fits, n: float) -> Array:
+        """The log-likelihood for each unit of weight, less the charges, for n observations."""
         weights, merit = fits.theta[..., 0], fits.log_likelihood.copy()
         for pair in filter(None, self.model.each("widths", fits.theta)):
             logs, d = np.log(pair[0]), pair[0].shape[-1]
             typical = (weights[..., None] * logs).sum(axis=1, keepdims=True)
             thinness = np.maximum(typical - logs, 0).sum(axis=-1)
             # Some d + 2 rows can be had for free, by choosing where to put a thin component.
-            rows = weights * self.n
+            rows = weights * n
             charge = np.where(rows < 3 * d + 4, np.minimum(rows, d + 2) * thinness, 0.0)
-            merit -= charge.sum(axis=-1) / self.n
+            merit -= charge.sum(axis=-1) / n
         spikes = (weights * self.collapsed(fits.theta).sum(axis=-1)).sum(axis=-1)
         if spikes.any():
             merit -= spikes * -np.log(FLOOR) + _MARGIN * (spikes > 0)
-            # A fit that merely repeats the single component is no alternative to a spike.
-            merit[fits.log_likelihood < self.baseline + 1e-6] -= 1e3
+            # A fit that merely repeats one component is no alternative to a spike.
+            gaps = (fits.theta - fits.theta[:, :1])[..., 1:] * self.model.scales(fits.theta)[
+                ..., 1:
+            ]
+            merit[np.square(gaps).sum(axis=(1, 2)) < 1e-3] -= 1e3
         return np.nan_to_num(merit, nan=-np.inf, neginf=-np.inf)
 
 

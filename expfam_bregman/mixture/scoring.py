@@ -78,8 +78,7 @@ def _memberships(plan: Plan, rows: Rows, scores: Array) -> Array:
 
 
 def _log_density(plan: Plan, rows: Rows, scores: Array) -> Array:
-    carriers = [h for h, linear in zip(rows.carriers(), plan.is_linear, strict=True) if linear]
-    return share_out(scores, rows.w)[0] + sum(carriers)
+    return share_out(scores, rows.w)[0] + plan.carrier(rows)
 
 
 def _density_and_entropy(plan: Plan, rows: Rows, scores: Array) -> Array:

@@ -1,7 +1,7 @@
 """The search for the best optimum: race many starts on a sample, and polish the few that matter."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property
 
 import numpy as np
 
@@ -11,10 +11,10 @@ from expfam_bregman.engine.progress import Progress
 from expfam_bregman.mixture.em import Fits, climb
 from expfam_bregman.mixture.merit import Judge
 from expfam_bregman.mixture.model import Model
-from expfam_bregman.mixture.starts import Geometry, Starts
-from expfam_bregman.mixture.sweep import Rows, Sweep, row_cost
+from expfam_bregman.mixture.moves import Moves
+from expfam_bregman.mixture.starts import Starts
+from expfam_bregman.mixture.sweep import Sweep, row_cost
 
-_ROUNDS = 6
 _STACKED = 1 << 17  # Starts climb together while all their parameters number no more.
 
 
@@ -41,30 +41,77 @@ class Outcome:
 
 
 class Arena:
-    """Some rows, on which fits climb and are judged. They stand for ``n`` observations."""
+    """Rows on which fits climb and are judged: all of them if ``exact``, or else a sample."""
 
-    def __init__(self, model: Model, rows: Block | Source, n: float, settings: Settings) -> None:
-        self.model, self.n, self.settings = model, n, settings
+    def __init__(
+        self,
+        model: Model,
+        rows: Block | Source,
+        exact: bool,
+        settings: Settings,
+        rng: np.random.Generator,
+    ) -> None:
+        self.model, self.rows, self.exact, self.settings, self.rng = (
+            model,
+            rows,
+            exact,
+            settings,
+            rng,
+        )
+        self.n = model.survey.n_observations
         if isinstance(rows, Block):
             self.sweep = Sweep.of(model, rows, 4 * settings.k, settings.n_jobs)
+            self.n = self.n if exact else len(rows)
         else:
             self.sweep = Sweep(model, rows)
+        # Fits this close are the same optimum. On a sample, far larger gaps are only noise.
+        self.tie = max((0.01 if exact else 0.3) / self.n, 1e-9)
+        self.noise = np.sqrt(max(20, model.n_parameters(settings.k))) / self.n
 
-    def climb(self, theta: Array, tol: float, max_iter: int) -> tuple[Fits, Array]:
-        settings = self.settings
-        run = partial(climb, self.sweep, tol=tol, max_iter=min(max_iter, settings.max_iter))
-        fits, histories = zip(
-            *(
-                run(theta[batch], accelerate=settings.accelerate, progress=settings.progress)
-                for batch in spans(len(theta), _STACKED // theta[0].size)
-            ),
-            strict=True,
-        )
-        return sum(fits[1:], fits[0]), max(histories, key=lambda history: history[-1])
+    @cached_property
+    def starts(self) -> Starts:
+        assert isinstance(self.rows, Block)
+        return Starts(self.model, self.rows, self.settings.k, self.rng)
 
-    def judge(self) -> Judge:
-        single, _ = climb(self.sweep, self.model.pooled(1, 1), tol=1e-8, max_iter=50)
-        return Judge(self.model, single, self.n)
+    def race(self, theta: Array, judge: Judge, record: float = -np.inf) -> Fits:
+        """Climb until the order is clear. Starts that cannot catch the leader are left behind."""
+        settings, heats = self.settings, []
+        for batch in spans(len(theta), _STACKED // theta[0].size):
+            fits, _ = climb(
+                self.sweep,
+                theta[batch],
+                tol=self.tie / 20,
+                max_iter=min(settings.max_iter, 400 if settings.accelerate else 4000),
+                accelerate=settings.accelerate,
+                progress=settings.progress,
+                hopeless=_Stewards(self, judge, record),
+            )
+            heats.append(fits)
+            record = max(record, judge.merit(fits, self.n).max())
+        return sum(heats[1:], heats[0])
+
+    def leaders(self, merit: Array) -> Array:
+        """The best fit of each optimum that could be the best on all rows, best first."""
+        order = np.argsort(-merit, kind="stable")
+        distinct = order[np.diff(merit[order], prepend=np.inf) < -self.tie]
+        doubt = 5 * self.tie if self.exact else 1.5 * self.noise
+        return distinct[merit[distinct] >= merit.max() - doubt][:3] if distinct.size else order[:1]
+
+
+class _Stewards:
+    """Marks the starts that would stay far behind even if they kept up their pace for long."""
+
+    def __init__(self, arena: Arena, judge: Judge, record: float) -> None:
+        self.arena, self.judge, self.record = arena, judge, record
+        self.earlier: Array | float = -np.inf
+
+    def __call__(self, fits: Fits) -> Array:
+        merit, passes = self.judge.merit(fits, self.arena.n), fits.n_iter.max()
+        with np.errstate(invalid="ignore"):
+            pace, self.earlier = fits.log_likelihood - self.earlier, fits.log_likelihood
+            # Early on, a start may be resting on a plateau.
+            grace = self.arena.noise * (20 / passes) ** 2
+            return merit + 12 * pace + grace < max(self.record, merit.max())
 
 
 class Search:
@@ -80,92 +127,92 @@ class Search:
         rng: np.random.Generator,
     ) -> None:
         self.model, self.settings, self.rng = model, settings, rng
-        n, size = model.survey.n_observations, sample_size(model, settings.k)
-        self.arenas = [Arena(model, pool if complete else source, n, settings)]
-        self.sample = pool
-        if len(pool) > 1.5 * size:
-            self.sample = _coreset(model, pool, size, settings.k, rng)
-            if source.n_rows > 8 * len(pool) and not complete:
-                self.arenas.insert(0, Arena(model, pool, len(pool), settings))
-        if self.sample is not pool or not complete:
-            self.arenas.insert(0, Arena(model, self.sample, len(self.sample), settings))
-
-    def from_start(self, theta: Array) -> Outcome:
-        return self._finish(theta, self.arenas[0].judge())
+        self.arenas = [Arena(model, pool, complete, settings, rng)]
+        if not complete:
+            self.arenas.append(Arena(model, source, True, settings, rng))
+        first = self.arenas[0]
+        single, _ = climb(first.sweep, model.pooled(1, 1), tol=1e-8, max_iter=50)
+        self.judge = Judge(model, single)
 
     def run(self) -> Outcome:
-        settings, judge = self.settings, self.arenas[0].judge()
+        settings, arenas = self.settings, self.arenas
         if settings.k == 1:
-            return self._finish(self.model.pooled(1, 1), judge)
-        fits = self._race(judge)
-        merit = judge.merit(fits)
-        leaders = self._leaders(merit)
-        theta = fits.theta[leaders]
+            return self.finish(self.model.pooled(1, 1))
+        size, pool = sample_size(self.model, settings.k), arenas[0].starts
+        if len(pool.rows.w) > 1.5 * size:
+            arenas = [Arena(self.model, _coreset(pool, size), False, settings, self.rng), *arenas]
+        fits = self._explore(arenas[0])
+        merit = self.judge.merit(fits, arenas[0].n)
+        leaders = arenas[0].leaders(merit)
+        n_starts, theta = len(fits), fits.theta[leaders]
+        counts = (np.abs(merit - merit[leaders, None]) <= arenas[0].tie).sum(axis=1)
         settings.progress.stage = "polishing"
-        for arena in self.arenas[1:]:
-            if len(theta) > 1:
-                # Only the order is needed here, and that settles long before the digits do.
-                finalists, _ = arena.climb(theta, 0.01 / arena.n, 100)
-                score = judge.at(arena.n).merit(finalists)
-                close = score >= score.max() - (0 if arena is self.arenas[-1] else 5 / arena.n)
-                theta, leaders = finalists.theta[close], leaders[close]
-            elif arena is not self.arenas[-1]:
-                theta = arena.climb(theta, 0.01 / arena.n, 100)[0].theta
-        n_best = int((np.abs(merit - merit[leaders[0]]) <= self._tie).sum())
-        return replace(self._finish(theta, judge), n_starts=len(fits), n_best=n_best)
+        for arena in arenas[1:]:
+            if arena is arenas[-1] and len(theta) == 1 and not isinstance(arena.rows, Block):
+                break
+            fits = arena.race(theta, self.judge)
+            if (
+                isinstance(arena.rows, Block)
+                and settings.n_init is None
+                and counts[0] < n_starts / 3
+            ):
+                fits = self._rearrange(arena, fits, 3, patience=0)
+            merit = self.judge.merit(fits, arena.n)
+            leaders, counts = arena.leaders(merit), np.r_[counts, np.ones(len(fits) - len(theta))]
+            counts = (np.abs(merit - merit[leaders, None]) <= arena.tie) @ counts
+            n_starts, theta = n_starts + len(fits) - len(theta), fits.theta[leaders]
+        return replace(self.finish(theta), n_starts=n_starts, n_best=int(counts[0]))
 
-    @property
-    def _tie(self) -> float:
-        """Fits this close are the same optimum. On a sample, far larger gaps are only noise."""
-        n = self.arenas[0].n
-        return max((0.01 if len(self.arenas) == 1 else 0.3) / n, 1e-8)
-
-    def _race(self, judge: Judge) -> Fits:
-        """Rounds of starts, until all agree or a round that rearranges the best finds no better."""
+    def _explore(self, arena: Arena) -> Fits:
         settings = self.settings
-        starts = Starts(self.model, self.sample, settings.k, self.rng)
-        cost = len(self.sample) * settings.k * row_cost(self.model)
-        count = settings.n_init or int(np.clip(3e5 / cost, 8, 32))
+        cost = len(arena.starts.rows.w) * settings.k * row_cost(self.model)
+        count = settings.n_init or int(np.clip((6e5 if arena.exact else 2e5) / cost, 8, 32))
         settings.progress.stage = f"racing {count} starts"
-        fits = self._heat(starts.fresh(count), judge, -np.inf)
-        for _ in range(_ROUNDS * (settings.n_init is None)):
-            merit = judge.merit(fits)
-            best, agreed = merit.max(), np.mean(merit >= merit.max() - self._tie)
-            if agreed >= 0.7:
+        fits = arena.race(arena.starts.fresh(count), self.judge)
+        merit = self.judge.merit(fits, arena.n)
+        agreed = np.mean(merit >= merit.max() - arena.tie)
+        if settings.n_init or agreed >= 0.7:
+            return fits
+        return self._rearrange(arena, fits, count, patience=1 + (arena.exact and agreed < 0.1))
+
+    def _rearrange(self, arena: Arena, fits: Fits, count: int, patience: int) -> Fits:
+        """Add rounds of moves from the best fit, until ``patience`` rounds in a row gain nothing.
+
+        Without patience, a round is only run if some component is evidently two, or hardly one.
+        """
+        idle = 0
+        for _ in range(5 + self.settings.k):
+            self.settings.progress.stage = f"racing {len(fits) + count} starts"
+            merit = self.judge.merit(fits, arena.n)
+            moves = Moves(arena.starts, fits.theta[merit.argmax()])
+            chance = (3 + self.model.n_parameters(2) - self.model.n_parameters(1)) / arena.n
+            if not patience and moves.gains.max() < chance < moves.losses.min() / 3:
                 break
-            settings.progress.stage = f"racing {len(fits) + count} starts"
-            theta = starts.moved(fits.theta[merit.argmax()], count - count // 4)
-            fits += self._heat(np.concatenate([theta, starts.fresh(count // 4)]), judge, best)
-            after = judge.merit(fits)
-            if after.max() <= after[merit.argmax()] + self._tie:
+            theta = [moves.best(count // (4 if idle else 2) if patience else count)]
+            if patience:
+                fresh = arena.starts.fresh(count // 4)
+                theta += [fresh, moves.random(count - len(fresh) - len(theta[0]))]
+            fits += arena.race(np.concatenate(theta), self.judge, merit.max())
+            after = self.judge.merit(fits, arena.n)
+            idle = 0 if after.max() > after[merit.argmax()] + arena.tie else idle + 1
+            if idle >= max(patience, 1):
                 break
         return fits
 
-    def _heat(self, theta: Array, judge: Judge, record: float) -> Fits:
-        """Every start runs briefly. Those that may yet catch the leader run on."""
-        arena = self.arenas[0]
-        fits, _ = arena.climb(theta, self._tie / 10, 12)
-        for passes, lag in (25, 20.0), (60, 5.0), (200, 1.0):
-            merit = judge.merit(fits)
-            reach = max(record, merit.max()) - lag * max(1, np.sqrt(theta[0].size / 20)) / arena.n
-            going = ~fits.converged & (merit >= reach)
-            if going.any():
-                fits = fits[~going] + arena.climb(fits.theta[going], self._tie / 30, passes)[0]
-        return fits
-
-    def _leaders(self, merit: Array) -> Array:
-        """The best fit of each optimum that could be the best on all rows."""
-        order = np.argsort(-merit, kind="stable")
-        distinct = order[np.diff(merit[order], prepend=np.inf) < -self._tie]
-        doubt = 0.1 if len(self.arenas) == 1 else 8.0
-        return distinct[merit[distinct] >= merit.max() - doubt / self.arenas[0].n][:3]
-
-    def _finish(self, theta: Array, judge: Judge) -> Outcome:
+    def finish(self, theta: Array) -> Outcome:
+        """Climb all the way on all rows, and keep the best, with its components by weight."""
         arena, settings = self.arenas[-1], self.settings
-        fits, history = arena.climb(theta, settings.tol, settings.max_iter)
-        fit = fits[[judge.at(arena.n).merit(fits).argmax()]]
+        fits, history = climb(
+            arena.sweep,
+            theta,
+            tol=settings.tol,
+            max_iter=settings.max_iter,
+            accelerate=settings.accelerate,
+            progress=settings.progress,
+        )
+        fit = fits[[self.judge.merit(fits, arena.n).argmax()]]
         fit = replace(fit, theta=fit.theta[:, np.argsort(-fit.theta[0, :, 0], kind="stable")])
-        return Outcome(fit, history, judge.collapsed(fit.theta)[0])
+        return Outcome(fit, history, self.judge.collapsed(fit.theta)[0])
 
 
 def sample_size(model: Model, k: int) -> int:
@@ -174,13 +221,12 @@ def sample_size(model: Model, k: int) -> int:
     return max(1500, k * max(100, 8 * dimensions))
 
 
-def _coreset(model: Model, pool: Block, size: int, k: int, rng: np.random.Generator) -> Block:
+def _coreset(pool: Starts, size: int) -> Block:
     """A weighted sample that favours outlying rows, so that small, distant groups are in it."""
-    geometry = Geometry(Rows(model, pool))
-    seeds = rng.choice(len(pool), min(k, 4), p=geometry.w / geometry.w.sum())
-    gaps = geometry.from_rows(seeds).T.min(axis=0)
+    block, geometry = pool.rows.block, pool.geometry
+    gaps = geometry.from_rows(pool.random_rows((min(pool.k, 4),))).T.min(axis=0)
     odds = 2 + np.nan_to_num(gaps / max(np.average(gaps, weights=geometry.w), 1e-300))
-    drawn = Block(np.arange(len(pool))[:, None], pool.w * odds)
-    drawn = Source.of(drawn, len(pool)).sample(size, rng)
+    numbered = Block(np.arange(len(block))[:, None], block.w * odds)
+    drawn = Source.of(numbered, len(block)).sample(size, pool.rng)
     rows = drawn.X[:, 0]
-    return replace(pool[rows], weights=drawn.w / odds[rows])
+    return replace(block[rows], weights=drawn.w / odds[rows])

@@ -1,4 +1,4 @@
-"""Where EM starts: seeds of several kinds, and rearrangements of a good fit.
+"""Where EM starts: from seeds of several kinds, or from given means.
 
 Every start is a table of memberships for a sample, so starting needs no knowledge of the family.
 """
@@ -9,9 +9,8 @@ from scipy import sparse
 from expfam_bregman._types import Array
 from expfam_bregman.convex.pairwise import Points
 from expfam_bregman.engine.blocks import Block, spans
-from expfam_bregman.engine.fused import share_out
 from expfam_bregman.mixture.model import Model
-from expfam_bregman.mixture.seeding import draw, plus_plus
+from expfam_bregman.mixture.seeding import plus_plus
 from expfam_bregman.mixture.sweep import Plan, Rows
 
 _CELLS = 1 << 19  # Starts are made together while their memberships fit in this.
@@ -52,10 +51,11 @@ class Geometry:
 
     def cells(self, seeds: Array) -> Array:
         """The memberships (starts, k, rows) of the seeds' Bregman cells."""
-        return _nearest(self.from_rows(seeds.ravel()).reshape(-1, *seeds.shape))
+        return nearest(self.from_rows(seeds.ravel()).reshape(-1, *seeds.shape))
 
 
-def _nearest(divergences: Array) -> Array:
+def nearest(divergences: Array) -> Array:
+    """Hard memberships (starts, k, rows) from divergences (rows, starts, k)."""
     labels = np.ascontiguousarray(divergences.argmin(axis=-1).T)
     return labels[:, None, :] == np.arange(divergences.shape[-1])[:, None]
 
@@ -68,7 +68,7 @@ class Starts:
         self.rows = Rows(model, sample)
         self.geometry = Geometry(self.rows)
 
-    def _batches(self, count: int) -> list[slice]:
+    def batches(self, count: int) -> list[slice]:
         return spans(count, _CELLS // (self.k * max(len(self.rows.w), self.model.width)))
 
     def fresh(self, count: int) -> Array:
@@ -77,7 +77,7 @@ class Starts:
         theta = np.empty((count, self.k, self.model.width))
         for first, kind in enumerate(kinds[:count]):
             own = theta[first :: len(kinds)]
-            for batch in self._batches(len(own)):
+            for batch in self.batches(len(own)):
                 own[batch] = self.fitted(kind(len(own[batch])))
         return theta
 
@@ -87,7 +87,7 @@ class Starts:
         seeds = plus_plus(geometry.from_rows, geometry.w, self.k, count, self.rng, tries)
         memberships = geometry.cells(seeds)
         for _ in range(3):
-            memberships = _nearest(geometry.from_means(memberships))
+            memberships = nearest(geometry.from_means(memberships))
         return memberships
 
     def _spread(self, count: int) -> Array:
@@ -96,59 +96,18 @@ class Starts:
 
     def _typical(self, count: int) -> Array:
         """Seeds where the rows are dense, which outliers do not attract."""
-        return self.geometry.cells(self._random_rows((count, self.k)))
+        return self.geometry.cells(self.random_rows((count, self.k)))
 
     def _overlapping(self, count: int) -> Array:
         """Each component is half a few random rows and half all rows."""
         w, memberships = self.geometry.w, np.ones((count, self.k, len(self.geometry.w)))
-        for rows in self._random_rows((3, count, self.k, 1)):
+        for rows in self.random_rows((3, count, self.k, 1)):
             np.put_along_axis(memberships, rows, 1 + len(w) / 3 / w[rows], axis=-1)
         return memberships
 
-    def _random_rows(self, shape: tuple[int, ...]) -> Array:
+    def random_rows(self, shape: tuple[int, ...]) -> Array:
         edges = np.cumsum(self.geometry.w)
         return np.searchsorted(edges, self.rng.random(shape) * edges[-1])
-
-    def moved(self, theta: Array, count: int) -> Array:
-        """Starts that take one component of a fit away, and put it where the fit is poor.
-
-        The component that is missed least goes most often. It takes half of a scattered component,
-        or the rows around a point that is far from every centre.
-        """
-        geometry, w, k = self.geometry, self.geometry.w, self.k
-        scores = Plan(self.model, theta[None]).scores(self.rows)
-        share_out(memberships := scores.copy(), np.ones(len(w)))
-        losses = np.log1p(-np.minimum(theta[:, 0], 1 - 1e-12)) * w.sum()
-        losses = losses - np.log(np.maximum(1 - memberships[0], 1e-16)) @ w
-        own = (geometry.from_means(memberships)[:, 0].T * memberships[0]) + 1e-100
-        starts = []
-        for batch in self._batches(count):
-            n = batch.stop - batch.start
-            removed = np.argsort(losses)[self._early(n, k)]
-            hosts = np.argsort(-(own @ w))[self._early(n, k)]
-            moved = np.where(np.arange(k)[:, None] == removed[:, None, None], -np.inf, scores)
-            share_out(moved, np.ones(len(w)))
-            for start, gone, host in zip(moved, removed, hosts, strict=True):
-                taken = self._half(memberships[0, host]) if host != gone else self._around(own)
-                start *= 1 - taken
-                start[gone] = taken
-            starts.append(self.fitted(moved))
-        return np.concatenate(starts)
-
-    def _early(self, count: int, k: int) -> Array:
-        """Places in a ranking of k, the first ones most often."""
-        return (self.rng.geometric(0.4 if k > 4 else 0.15, count) - 1) % k
-
-    def _half(self, members: Array) -> Array:
-        geometry = self.geometry
-        seeds = plus_plus(geometry.from_rows, geometry.w * members + 1e-100, 2, 1, self.rng)
-        halves = _nearest(geometry.from_means(geometry.cells(seeds) * members))
-        return halves[0, 1] * members
-
-    def _around(self, own: Array) -> Array:
-        gaps = own.sum(axis=0)
-        seed = draw(gaps[None], self.geometry.w, self.rng.random((1, 1)))[0]
-        return self.geometry.from_rows(seed)[:, 0] <= gaps
 
     def fitted(self, memberships: Array) -> Array:
         """The M-step, on memberships softened so that none starts empty or on a boundary."""
@@ -167,7 +126,7 @@ class Starts:
     def around(self, theta: Array) -> Array:
         """A start that keeps the means of θ, and fits the rest to the rows nearest each."""
         scores = Plan(self.model, theta).scores(self.rows)
-        start = self.fitted(_nearest(-scores.transpose(2, 0, 1)))
+        start = self.fitted(nearest(-scores.transpose(2, 0, 1)))
         for fitted, given in zip(*map(self.model.unpack, (start, theta)), strict=True):
             fitted["means"][...] = given["means"]
         return self.model.constrain(start)

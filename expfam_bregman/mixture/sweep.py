@@ -57,6 +57,7 @@ class Rows:
             return iter([self])
         return (Rows(self.model, piece) for piece in self.block.pieces(_SCORES // n_scores))
 
+    @cached_property
     def carriers(self) -> list[Array | float]:
         """Each linear part's log h, which ``Plan.scores`` leaves out."""
         pairs = zip(self.model.emissions, self.parts, strict=True)
@@ -93,6 +94,10 @@ class Plan:
                 scores = rows.features(i).scores(coefficients)
             total = np.add(scores, total, out=scores)
         return np.ascontiguousarray(total)
+
+    def carrier(self, rows: Rows) -> Array | float:
+        """What ``scores`` lacks of being a log-density."""
+        return sum(h for h, linear in zip(rows.carriers, self.is_linear, strict=True) if linear)
 
     def accumulate(self, rows: Rows, shares: Array) -> Statistics:
         """The statistics for given memberships, which are already multiplied by the weights."""
@@ -187,4 +192,4 @@ def _cells_per_row(model: Model) -> float:
 
 def _weight_and_carriers(rows: Rows) -> Array:
     total = rows.w.sum()
-    return np.array([total, *(rows.w @ h if np.ndim(h) else total * h for h in rows.carriers())])
+    return np.array([total, *(rows.w @ h if np.ndim(h) else total * h for h in rows.carriers)])
