@@ -5,6 +5,8 @@ from expfam_bregman.cli import mixtures, output
 from expfam_bregman.cli.divergence import derivation, print_derivation
 from expfam_bregman.cli.options import Seed
 
+_AGREEMENT = 1e-9
+
 
 def demo(seed: Seed = 0) -> None:
     """Run the main job on a small table: noise model, divergence, mixture and PyMC check."""
@@ -25,3 +27,11 @@ def demo(seed: Seed = 0) -> None:
     mixtures.print_mixture(model, arguments)
     gain = single.bic(**arguments) - model.bic(**arguments)
     output.say(f"\nBIC is {gain:.1f} lower than for a single Poisson.")
+
+    output.heading("\nThe same mixture, built from PyMC's own distributions")
+    from expfam_bregman import bayes
+
+    gap = bayes.check_likelihood(model, **arguments)
+    output.say(f"The largest gap between PyMC's log-density and ours is {gap:.1e}.")
+    if not gap < _AGREEMENT:
+        raise ValueError(f"PyMC and this package should agree to {_AGREEMENT:g}, and do not.")
