@@ -28,6 +28,7 @@ class Settings:
     forward_steps: int | None = None
     select: str = "fit"
     n_jobs: int | None = None
+    longest_leap: float = 4096.0
 
     def __post_init__(self) -> None:
         check_number(self.tol, "tol")
@@ -38,11 +39,17 @@ class Settings:
         if self.forward_steps is not None:
             check_count(self.forward_steps, "forward_steps")
 
+    def shortened(self) -> "Settings":
+        """Enough to tell good starts from bad. The LMB rule needs them nearer their limits."""
+        tol, most = (1e-4, 25) if self.select == "fit" else (1e-6, 200)
+        return replace(self, tol=max(self.tol, tol), max_iter=min(self.max_iter, most))
+
 
 @dataclass(frozen=True)
 class Restarts:
-    """Where each start ended: B(p; q), B(q; q₀), whether it converged, whether its classes differ.
+    """Where each start was when they were ranked.
 
+    That is B(p; q), B(q; q₀), whether it had converged and whether its classes differed.
     ``pandas.DataFrame(vars(restarts))`` makes a table of it.
     """
 
@@ -57,13 +64,16 @@ def alternate(
 ) -> Run[State]:
     """Project back and forth from ``multipliers`` until the moments agree."""
     most = settings.forward_steps or FORWARD_STEPS[settings.forward]
+    initial = problem.evaluate(multipliers)
 
     def plain(state: State) -> State:
-        tol = min(1e-12, state.residual / 100)
+        # Newton's last digits are nearly free. Scaling's are not, and the next target will differ.
+        rough = settings.forward == "scaling" and settings.tol > 0 and state is not initial
+        tol = state.residual / 10 if rough else min(1e-12, state.residual / 100)
         found, residual = problem.model.match(
             state.target, state.multipliers, settings.forward, tol, most
         )
-        if settings.forward_steps is None:
+        if settings.forward_steps is None and not residual <= tol:
             _check_attained(problem, residual)
         moved = problem.evaluate(found)
         # Next to a pole of g, θ can round out of its domain when it is rebuilt from λ.
@@ -81,7 +91,7 @@ def alternate(
             for n in (1, 2)
         )
         slope, bend = (np.diff([s.multipliers for s in path], n, axis=0)[0] for n in (1, 2))
-        length = min(float(speed / turn), 4096.0) if turn else 1.0
+        length = min(float(speed / turn), settings.longest_leap) if turn else 1.0
         while length > 1:
             leap = problem.evaluate(state.multipliers + 2 * length * slope + length**2 * bend)
             if leap.objective <= state.objective + state.rounding:
@@ -96,7 +106,7 @@ def alternate(
 
     return iterate(
         accelerated if settings.accelerate else plain,
-        problem.evaluate(multipliers),
+        initial,
         stop=lambda state, _: state.residual <= settings.tol,
         max_iter=settings.max_iter,
         progress=progress,
@@ -107,6 +117,8 @@ def finish(
     problem: Problem, run: Run[State], settings: Settings, progress: Progress | None = None
 ) -> Run[State]:
     """Continue a run that was cut short, as one history."""
+    if run.state.residual <= settings.tol or run.n_iter >= settings.max_iter:
+        return run
     rest = replace(settings, max_iter=settings.max_iter - run.n_iter)
     last = alternate(problem, run.state.multipliers, rest, progress)
     return replace(last, history=np.r_[run.history[:-1], last.history])

@@ -232,7 +232,10 @@ def _smooth_basis(basis: str, position: Array, degree: int) -> Array:
 
 
 def _text(values: pd.Series) -> pd.Series:
-    return values.astype(str)
+    """Labels as strings. Numeric ones are spelled so that 1 and 1.0 agree."""
+    kind = values.cat.categories if isinstance(values.dtype, pd.CategoricalDtype) else values
+    labels = values.astype(str)
+    return labels.str.removesuffix(".0") if is_numeric_dtype(kind) else labels
 
 
 def _numbers(values: pd.Series) -> Array:

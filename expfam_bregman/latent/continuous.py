@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, cast
 
@@ -18,11 +18,11 @@ from expfam_bregman.engine import checks
 from expfam_bregman.engine.driver import Run, warn_unconverged
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.latent import grids
-from expfam_bregman.latent.alternate import Restarts, Settings, alternate, resume
+from expfam_bregman.latent.alternate import Restarts, Settings
 from expfam_bregman.latent.grids import Grid, Levels, Panels
 from expfam_bregman.latent.model import AdditiveModel, as_separable
 from expfam_bregman.latent.problem import Problem, State
-from expfam_bregman.latent.refine import refine
+from expfam_bregman.latent.refine import Refinement, refine
 from expfam_bregman.latent.solver import SHARE, AMISResult, report, solve
 from expfam_bregman.latent.starts import collapse, moments_of_columns
 
@@ -80,8 +80,8 @@ def amis_continuous(
         Centre and scale the sample if the features are powers.
     y, z : domain
         An ``Interval`` if continuous, a sequence of values if discrete, or a count k for the values
-        0 to k − 1. ``y`` may be a list with one for each column. Only KL allows unbounded ones. An
-        unbounded z should be of order one.
+        0 to k − 1. ``y`` may be a list with one for each column. Only KL allows unbounded ones.
+        The nodes of an unbounded z follow the fit.
     density : "auto", "exact", "smoothed" or "binned"
         How the sample stands for the marginal of y. Its "exact" moments serve KL alone, and are its
         default. Other divergences need heights: a Gaussian kernel estimate with ``bandwidth``, in
@@ -90,7 +90,8 @@ def amis_continuous(
         The share of the mass to spread evenly: by default 0, or 0.01 where zero is not allowed.
     n_nodes, grid_tol
         The first grid has ``n_nodes`` on each continuous axis. It is refined until a finer one
-        moves no moment by over ``grid_tol``: 1e-7 for exact moments, and 1e-2 otherwise.
+        moves no moment by over ``grid_tol``: by default 1e-7 for exact moments, or 1e-4 with over
+        two continuous axes, and 1e-2 for a density.
 
     Examples
     --------
@@ -118,7 +119,9 @@ def amis_continuous(
         bandwidth = grids.default_bandwidth(len(points), n_continuous)
     if smoothing is None:
         smoothing = 0.0 if generator.domain.contains(0.0) else 0.01
-    grid_tol = (1e-7 if exact else 1e-2) if grid_tol is None else grid_tol
+    if grid_tol is None:
+        n_axes = n_continuous + isinstance(domains[-1], Interval)
+        grid_tol = 1e-2 if not exact else 1e-7 if n_axes <= 2 else 1e-4
     grid_tol = checks.check_number(grid_tol, "grid_tol")
     posed = _Posed(
         generator,
@@ -131,22 +134,29 @@ def amis_continuous(
         checks.check_number(smoothing, "smoothing", SHARE),
     )
 
+    if posed.floats:  # Long leaps would chase quadrature error along the free scale of z.
+        settings = replace(settings, longest_leap=32.0)
     with Progress("AM-IS", verbose) as progress:
 
-        def first(problem: Problem, level: int = 0) -> tuple[Run[State], Restarts]:
+        def first(problem: Problem, levels: Refinement) -> tuple[Run[State], Restarts]:
             model = cast(AdditiveModel, problem.model)
-            return solve(problem, model, start, n_init, rng, settings, progress)
+            return solve(problem, model, start, n_init, rng, settings.shortened(), progress)
 
-        def again(problem: Problem, state: State) -> Run[State]:
-            if start is not None:  # Keep the iterates those that follow from the user's start.
-                return first(problem)[0]
-            return alternate(problem, resume(problem, state), settings, progress)
-
-        fit = refine(posed.build, first, again, posed.affordable, grid_tol)
+        fit = refine(
+            posed.build,
+            first,
+            posed.affordable,
+            posed.adjustable,
+            grid_tol,
+            settings,
+            progress,
+            start=start,
+            follow=posed.follow if posed.floats else None,
+        )
     if not fit.run.converged:
         warn_unconverged("AM-IS", max_iter)
     fit.warn_above(grid_tol, "Raise n_nodes, or check that the density is smooth and integrable.")
-    (grid_y, grid_z), model = posed.grids(fit.level), cast(AdditiveModel, fit.problem.model)
+    (grid_y, grid_z), model = posed.grids(fit.levels), cast(AdditiveModel, fit.problem.model)
     result = vars(report(fit.problem, model, fit.run, fit.restarts))
     if exact:
         rows = posed.model(observed, grid_z, np.ones(len(observed)), model)
@@ -163,7 +173,7 @@ def amis_continuous(
     )
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Posed:
     """The problem on any refinement of ``grid``, whose last axis is z.
 
@@ -179,17 +189,38 @@ class _Posed:
     bandwidth: float | None
     smoothing: float
 
-    def grids(self, level: int) -> tuple[Grid, Grid]:
-        grid_y, grid_z = Grid(self.grid.axes[:-1]), Grid(self.grid.axes[-1:])
-        # A histogram's bins are part of the model.
-        return grid_y.refined(0 if self.bandwidth == 0 else level), grid_z.refined(level)
+    def grids(self, levels: Refinement) -> tuple[Grid, Grid]:
+        pairs = zip(self.grid.axes, levels, strict=True)
+        axes = tuple(Grid((axis,)).refined(level).axes[0] for axis, level in pairs)
+        return Grid(axes[:-1]), Grid(axes[-1:])
 
-    def affordable(self, level: int) -> bool:
-        sizes = [math.prod(grid.size for grid in self.grids(n)) for n in (0, level)]
-        return sizes[0] < sizes[1] <= 3e6
+    @property
+    def adjustable(self) -> list[bool]:
+        """Which axes to refine. A histogram's bins are part of the model."""
+        *in_y, in_z = (isinstance(axis, Panels) for axis in self.grid.axes)
+        return [*(continuous and self.bandwidth != 0 for continuous in in_y), in_z]
 
-    def build(self, level: int) -> Problem:
-        grid_y, grid_z = self.grids(level)
+    @property
+    def floats(self) -> bool:
+        return isinstance(axis := self.grid.axes[-1], Panels) and all(axis.open)
+
+    def follow(self, problem: Problem, levels: Refinement, state: State) -> bool:
+        """Recentre and rescale the nodes of z on its fitted distribution, unless they suit it."""
+        axis, rows = cast(Panels, self.grid.axes[-1]), problem.rows
+        mass = rows.weights_y @ problem.backward(state.multipliers)[1] * rows.weights_z
+        mean, deviation = moments_of_columns(self.grids(levels)[1].points, mass / mass.sum())
+        n = len(axis.nodes)
+        edges = mean + deviation * _reach(n) * np.linspace(-1, 1, n + 1)
+        if not np.abs(edges - axis.edges).max() > 0.1 * np.ptp(edges) / 2 > 0:
+            return False
+        self.grid = Grid((*self.grid.axes[:-1], replace(axis, edges=edges)))
+        return True
+
+    def affordable(self, levels: Refinement) -> bool:
+        return math.prod(grid.size for grid in self.grids(levels)) <= 3e6
+
+    def build(self, levels: Refinement) -> Problem:
+        grid_y, grid_z = self.grids(levels)
         n_features = self._evaluate(self.points[:1], grid_z.points[:1, 0]).shape[1]
         n_cells = max(grid_y.size, len(self.points) * (self.bandwidth is None)) * grid_z.size
         grids.check_size(n_cells, n_cells * n_features, _REMEDY)
@@ -248,6 +279,11 @@ class _Posed:
                 f"features(y, z) must return shape ({len(z)}, n_features), got {values.shape}."
             )
         return values
+
+
+def _reach(n_nodes: int) -> float:
+    """Standard deviations each way, such that a Gaussian's cut tails and the spacing err alike."""
+    return min(math.sqrt(math.pi * n_nodes / 2), 10.0)
 
 
 def _as_domain(spec: Any, name: str) -> Interval | Levels:
@@ -315,9 +351,7 @@ def _first_grid(
                 "Only 'kl' with exact moments can do without."
             )
         n = min(n_nodes, 48) if is_z and n_nodes > 64 else n_nodes
-        # This reach balances a Gaussian's error from its cut tails with that from the spacing.
-        reach = min(math.sqrt(math.pi * n / 2), 8.0 if is_z else 12.0)
-        center, span = np.clip(0.0, domain.low, domain.high), np.array([-reach, reach])
+        center, span = np.clip(0.0, domain.low, domain.high), np.array([-1, 1]) * _reach(n)
         span = center + span if is_z else means[j] + deviations[j] * span
         if not is_z:
             span = np.r_[min(span[0], points[:, j].min()), max(span[1], points[:, j].max())]

@@ -54,7 +54,7 @@ class LatentBregman(DensityMixin, BaseEstimator):
         default, or the whole line for quadratics under "kl". The density is zero outside.
     smoothing : float
         The share of the weight that is spread over the domain, which keeps multipliers finite. By
-        default 1e-6, or 0.05 for a divergence that does not allow zeros.
+        default 1e-6, or 0.2 for a divergence that does not allow zeros.
     bandwidth : float
         Outside "kl", that of the Gaussian kernel in standard deviations; 0 gives a histogram.
     n_nodes : int
@@ -226,7 +226,7 @@ class LatentBregman(DensityMixin, BaseEstimator):
                 checks.check_count(getattr(self, name), name)
         smoothing = self.smoothing
         if smoothing is None:
-            smoothing = 1e-6 if generator.domain.contains(0.0) else 0.05
+            smoothing = 1e-6 if generator.domain.contains(0.0) else 0.2
         # With one column, a class of four cosines could take two bumps for itself.
         lone_cosine = self.degree is None and self.features == "cosine" and frame.shape[1] == 1
         self.columns_ = columns.describe_all(
@@ -257,7 +257,7 @@ class LatentBregman(DensityMixin, BaseEstimator):
 
     def _keep_histogram(self, table: Table, fit: Checked) -> None:
         rows = fit.problem.rows
-        self._grid = table.joint_grid(fit.level)
+        self._grid = table.joint_grid(fit.levels[0])
         self._empirical = fit.problem.empirical
         heights = rows.density(fit.run.state.multipliers).sum(axis=1)
         # A clipped model is zero in places, even at some of the data.

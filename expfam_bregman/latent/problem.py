@@ -147,5 +147,8 @@ class Problem:
         score -= np.average(score, axis=0, weights=mass)
         score -= (score * prior).sum(axis=1, keepdims=True)
         spread = np.sqrt(np.average((score**2 * prior).sum(axis=1), weights=mass))
-        # Bounded scores keep a far tail of z from taking over a row.
-        return softmax(np.log(prior) + 3 * np.tanh(score / (spread or 1.0) / 3), axis=1)
+        # Starts differ in how sharp they are and in where they cut. Bounded scores keep a far tail
+        # of z from taking over a row.
+        score -= rng.random() * score[rng.choice(len(mass), p=mass / mass.sum())]
+        score *= rng.uniform(1, 5) / (spread or 1.0)
+        return softmax(np.log(prior) + 3 * np.tanh(score / 3), axis=1)

@@ -1,30 +1,39 @@
 """Check a fit against a finer and wider grid, and move to that grid until the two agree."""
 
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from expfam_bregman.engine.driver import Run
-from expfam_bregman.latent.alternate import Restarts
+from expfam_bregman.engine.progress import Progress
+from expfam_bregman.latent.alternate import Restarts, Settings, alternate, finish, resume
 from expfam_bregman.latent.boundary import BoundaryError
 from expfam_bregman.latent.grids import GridTooLarge
+from expfam_bregman.latent.model import AdditiveModel
 from expfam_bregman.latent.problem import Problem, State
 
-_MOST_LEVELS = 8
+# How many times each axis has been refined.
+Refinement = tuple[int, ...]
+
+_MOST_LEVELS = 10
+_MOST_MOVES = 8
 _RETRIES = 3
 
 
 @dataclass(frozen=True)
 class Checked:
-    """A fit after ``level`` refinements. ``error`` is how far the next one moves a moment."""
+    """A fit on a refined grid. ``error`` is how far refining any axis again moves a moment."""
 
     problem: Problem
     run: Run[State]
     restarts: Restarts
-    level: int
+    levels: Refinement
     error: float
 
     def warn_above(self, tol: float, remedy: str) -> None:
@@ -39,34 +48,72 @@ class Checked:
 
 
 def refine(
-    build: Callable[[int], Problem],
-    first: Callable[[Problem, int], tuple[Run[State], Restarts]],
-    again: Callable[[Problem, State], Run[State]],
-    affordable: Callable[[int], bool],
-    tol: float,
+    build: Callable[[Refinement], Problem],
+    first: Callable[[Problem, Refinement], tuple[Run[State], Restarts]],
+    affordable: Callable[[Refinement], bool],
+    adjustable: Sequence[bool],
+    grid_tol: float,
+    settings: Settings,
+    progress: Progress,
+    *,
+    start: ArrayLike | None = None,
+    follow: Callable[[Problem, Refinement, State], bool] | None = None,
 ) -> Checked:
-    """``build(level)`` poses the problem on a grid, ``first`` solves it and ``again`` continues.
+    """Finish the short run that ``first`` makes, in bursts with a check of the grid after each.
 
-    The fit moves to a level only if that is ``affordable``.
+    ``build`` poses the problem on a grid. Each ``adjustable`` axis is checked on its own, and those
+    that fail are refined if that is ``affordable``. The fit begins anew from ``start``, if given.
+
+    For an unbounded z, ``follow`` moves the nodes to where the fit is and says whether it did.
+    Quadrature error pushes the free scale of such a z about, so the residual may stall near it.
     """
-    level = 0
+    levels = (0,) * len(adjustable)
     while True:
-        problem = build(level)
+        problem = build(levels)
         try:
-            run, restarts = first(problem, level)
+            run, restarts = first(problem, levels)
             break
         except BoundaryError:  # A narrow class can fall between the nodes.
-            level += 1
-            if level > _RETRIES or not affordable(level):
+            levels = _raised(levels, adjustable)
+            if not 0 < max(levels) <= _RETRIES or not affordable(levels):
                 raise
+    previous, moves = np.inf, 0
     while True:
-        try:
-            finer = build(level + 1)
-        except GridTooLarge:
-            return Checked(problem, run, restarts, level, np.nan)
-        state, other = run.state, finer.evaluate(run.state.multipliers)
-        changes = np.abs([other.moments - state.moments, other.target - state.target])
-        error = float(np.max(changes / problem.scale)) if other.objective < np.inf else np.inf
-        if error <= tol or level == _MOST_LEVELS or not affordable(level + 1):
-            return Checked(problem, run, restarts, level, error)
-        problem, run, level = finer, again(finer, state), level + 1
+        errors = np.zeros(len(levels))
+        for axis in np.flatnonzero(adjustable):
+            finer = _raised(levels, np.arange(len(levels)) == axis)
+            errors[axis] = _change(problem, partial(build, finer), run.state)
+        error, finer = float(errors.max()), _raised(levels, errors > grid_tol)
+        can_refine = finer != levels and max(finer) <= _MOST_LEVELS and not np.isnan(error)
+        may_move = error > grid_tol and moves < _MOST_MOVES
+        moved = may_move and follow is not None and follow(problem, levels, run.state)
+        if moved or (can_refine and affordable(finer)):
+            levels, moves = (levels, moves + 1) if moved else (finer, moves)
+            problem, previous = build(levels), np.inf
+            if start is None:
+                multipliers = resume(problem, run.state)
+            else:
+                multipliers = cast(AdditiveModel, problem.model).check_start(start)
+            run = alternate(problem, multipliers, settings.shortened(), progress)
+            continue
+        residual = run.state.residual
+        converged = residual <= settings.tol or (
+            bool(follow) and previous / 2 < residual <= 3 * error
+        )
+        if converged or run.n_iter >= settings.max_iter:
+            return Checked(problem, replace(run, converged=converged), restarts, levels, error)
+        burst = replace(settings, max_iter=min(settings.max_iter, 3 * run.n_iter // 2 + 10))
+        run, previous = finish(problem, run, burst, progress), residual
+
+
+def _raised(levels: Refinement, which: Iterable[bool]) -> Refinement:
+    return tuple(level + bool(step) for level, step in zip(levels, which, strict=True))
+
+
+def _change(problem: Problem, finer: Callable[[], Problem], state: State) -> float:
+    try:
+        other = finer().evaluate(state.multipliers)
+    except GridTooLarge:
+        return np.nan
+    changes = np.abs([other.moments - state.moments, other.target - state.target])
+    return float(np.max(changes / problem.scale)) if other.objective < np.inf else np.inf

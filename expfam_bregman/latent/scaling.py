@@ -32,7 +32,8 @@ class Scaling:
             point = self.dual.gradient(natural)
             gap = self.design.moments(self.weights * point) - moments
             residual = relative_residual(self.design, gap, moments, point, self.weights)
-            if not residual > tol or n_iter == max_iter:
+            # One step at least: the caller may measure the residual in other units.
+            if (n_iter and not residual > tol) or n_iter == max_iter:
                 break
             step = self.step(natural, moments)
             # A step of zero is rounding's floor; one near overflow had no root to find.

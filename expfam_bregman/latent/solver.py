@@ -1,6 +1,6 @@
 """AM-IS on a finite table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from expfam_bregman.convex.interval import Interval
 from expfam_bregman.engine.checks import as_generator, check_count, check_number
 from expfam_bregman.engine.driver import Run, warn_unconverged
 from expfam_bregman.engine.progress import Progress
-from expfam_bregman.latent.alternate import Restarts, Settings, alternate, score, search
+from expfam_bregman.latent.alternate import Restarts, Settings, alternate, finish, score, search
 from expfam_bregman.latent.classes import ClassFeatures
 from expfam_bregman.latent.model import AdditiveModel
 from expfam_bregman.latent.problem import Problem, State
@@ -81,7 +81,8 @@ def amis(
         First multipliers. Without them there are ``n_init`` random starts: by default eight on a
         small problem, and one on a large one or with iterative scaling.
     forward : "newton" or "scaling"
-        Each forward projection is solved in full, or for ``forward_steps`` steps at most.
+        Newton's method solves each forward projection in full. Scaling solves the first in full,
+        and later ones to a tenth of the residual unless ``tol`` is 0. ``forward_steps`` caps both.
     tol, max_iter
         Stop when the result's ``residual`` is at most ``tol``.
     accelerate : bool
@@ -109,7 +110,11 @@ def amis(
         model.set_uniform_prior(float(model.weights_y @ problem.empirical))
     with Progress("AM-IS", verbose) as progress:
         rng = as_generator(random_state)
-        run, restarts = solve(problem, model, start, n_init, rng, settings, progress)
+        # A poor start can creep on for ever, so only the winner may use all the iterations.
+        patience = max_iter if start is not None else min(max_iter, 60 if accelerate else 1000)
+        race = replace(settings, max_iter=patience)
+        run, restarts = solve(problem, model, start, n_init, rng, race, progress)
+        run = finish(problem, run, settings, progress)
     if not run.converged:
         warn_unconverged("AM-IS", max_iter)
     return report(problem, model, run, restarts)

@@ -148,7 +148,7 @@ def split_spectrum(
     order: int = 2,
     *,
     n_init: int = 6,
-    max_iter: int = 1000,
+    max_iter: int = 5000,
     tol: float = 1e-6,
     random_state: Seed = None,
 ) -> Sources:
@@ -339,6 +339,8 @@ def _scores(shapes: Array, weights: Array, spectra: Array) -> tuple[Array, Array
 
 def _levinson(lags: Array) -> tuple[Array, Array]:
     """For each row of autocorrelations, the stable filter (1, a₁, ..., aₚ) and its gain σ²."""
+    # A trace of white noise keeps the equations solvable for a pure tone.
+    lags = np.column_stack([lags[:, 0] * (1 + 1e-13), lags[:, 1:]])
     filters = np.array([np.r_[1, -solve_toeplitz(r[:-1], r[1:])] for r in lags])
     return filters, np.vecdot(filters, lags)
 

@@ -20,7 +20,7 @@ from expfam_bregman.latent.factorised import Factor, FactorisedModel, GaussianFa
 from expfam_bregman.latent.grids import Grid, Levels, Panels
 from expfam_bregman.latent.model import AdditiveModel
 from expfam_bregman.latent.problem import Problem, State
-from expfam_bregman.latent.refine import Checked, refine
+from expfam_bregman.latent.refine import Checked, Refinement, refine
 from expfam_bregman.latent.starts import moments_of_columns, seeded_shares, subsample
 
 GRID_TOL = 1e-4
@@ -172,13 +172,13 @@ def fit_table(
     """Race the starts, finish the winner, check its grid. A ``bandwidth`` of None is for KL."""
     exact = bandwidth is None
 
-    def build(level: int) -> Problem:
+    def build(levels: Refinement) -> Problem:
         if bandwidth is None:
-            return table.exact_problem(level)
-        return table.gridded_problem(level, bandwidth)
+            return table.exact_problem(levels[0])
+        return table.gridded_problem(levels[0], bandwidth)
 
-    def first(problem: Problem, level: int) -> tuple[Run[State], Restarts]:
-        track = problem
+    def first(problem: Problem, levels: Refinement) -> tuple[Run[State], Restarts]:
+        track, level = problem, levels[0]
         codes = table.codes if exact else table.joint_grid(level).points
         if exact and len(codes) > _RACE_ROWS:
             chosen, shares = subsample(table.shares, _RACE_ROWS, rng)
@@ -192,25 +192,21 @@ def fit_table(
             else track.random_shares(child)
             for i, child in enumerate(rng.spawn(n_init if table.n_classes > 1 else 1))
         )
-        short = replace(settings, tol=max(settings.tol, 1e-4), max_iter=min(settings.max_iter, 25))
-        run, restarts = search(track, starts, short if settings.select == "fit" else settings)
+        run, restarts = search(track, starts, settings.shortened(), progress)
         if track is not problem:
-            return again(problem, run.state), restarts
-        return finish(problem, run, settings, progress), restarts
+            run = finish(track, run, settings, progress)
+            run = alternate(problem, resume(problem, run.state), settings.shortened(), progress)
+        return run, restarts
 
-    def again(problem: Problem, state: State) -> Run[State]:
-        return alternate(problem, resume(problem, state), settings, progress)
-
-    def affordable(level: int) -> bool:
+    def affordable(levels: Refinement) -> bool:
         if exact and table.basis.function is None:
             return True
-        return table.joint_grid(0).refined(level).size <= (1e6 if exact else 5e4)
+        return table.joint_grid(0).refined(levels[0]).size <= (1e6 if exact else 5e4)
 
     bounded = any(isinstance(c, Continuous) and c.bounded for c in table.basis.columns)
-    if not bounded or bandwidth == 0:
-        problem = build(0)
-        return Checked(problem, *first(problem, 0), level=0, error=0.0)
-    return refine(build, first, again, affordable, GRID_TOL if exact else 1e-2)
+    adjustable = [bounded and bandwidth != 0]  # All the columns are refined together.
+    grid_tol = GRID_TOL if exact else 1e-2
+    return refine(build, first, affordable, adjustable, grid_tol, settings, progress)
 
 
 def doubts(table: Table, fit: Checked, order: Array) -> Iterator[str]:

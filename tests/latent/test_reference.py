@@ -65,10 +65,9 @@ def test_limit(problem, name, case):
 def test_iterative_scaling_reaches_the_same_limit(name):
     problem = PROBLEMS[2]
     case = problem["generators"][name]
-    options = {"forward": "scaling", "forward_steps": 5, "accelerate": True}
     start = case["start"]["lam"]
     fit = eb.amis(
-        empirical=problem["empirical"], start=start, **options, **arguments(problem, name)
+        empirical=problem["empirical"], start=start, forward="scaling", **arguments(problem, name)
     )
     close(fit.q, case["limit"]["q"], 1e-7)
 

@@ -1,0 +1,102 @@
+"""AM-IS: Newton against iterative scaling, a million cells, and the estimators at three sizes.
+
+Run ``python -m benchmarks.amis [scaling] [memory] [estimators]``. With no argument, all run.
+"""
+
+import resource
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+
+import numpy as np
+from sklearn.datasets import make_blobs
+from sklearn.mixture import GaussianMixture
+
+import expfam_bregman as eb
+from benchmarks.harness import best_time, print_table
+
+GENERATORS = ["kl", "squared", "itakura_saito", "bernoulli", "bose_einstein"]
+
+
+def latent_classes():
+    items = np.indices((2,) * 4).reshape(4, -1).T
+    counts = np.array([40, 14, 12, 6, 15, 7, 6, 11, 13, 5, 7, 12, 6, 13, 10, 33])
+    features = np.einsum("kl,yi->ykli", np.eye(2), np.c_[np.ones(16), items]).reshape(16, 2, 10)
+    return features, counts / counts.sum(), np.r_[0, -np.ones(4), -3, np.ones(4)] / 2
+
+
+def random_features(n_y=100, n_z=3, n_features=8):
+    rng = np.random.default_rng(0)
+    features = rng.standard_normal((n_y, n_z, n_features))
+    features[..., 0] = 1
+    empirical = np.exp(features[..., 1:].sum(axis=2) / n_features**0.5).sum(axis=1)
+    return features, empirical / empirical.sum(), np.zeros(n_features)
+
+
+def against_scaling():
+    for label, (features, empirical, start) in [
+        ("latent classes, 32 × 10", latent_classes()),
+        ("random features, 300 × 8", random_features()),
+    ]:
+        for name in GENERATORS:
+            # In natural units, so that every generator starts about as far from uniform.
+            level = np.array(1 / features[..., 0].size)
+            first = 0.4 * start * level * eb.divergence(name).generator.curvature(level)
+            job = partial(eb.amis, features, empirical, name, start=first, tol=1e-6)
+            (fast, newton), (slow, scaling) = (
+                best_time(partial(job, forward=forward), budget=0.2)
+                for forward in ["newton", "scaling"]
+            )
+            yield (
+                label,
+                name,
+                f"{fast * 1e3:.1f}",
+                f"{slow * 1e3:.0f}",
+                f"{slow / fast:.0f}×",
+                *(f"{fit.objective:.6f} ({fit.residual:.0e})" for fit in [newton, scaling]),
+            )
+
+
+def million_cells(name):
+    features, empirical, _ = random_features(250_000, 4, 50)
+    job = partial(eb.amis, features, empirical, name, tol=1e-8, random_state=0)
+    seconds, fit = best_time(job, repeats=1)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    return name, f"{seconds:.1f}", fit.n_iter, f"{fit.residual:.0e}", f"{peak:.2f}"
+
+
+def memory():
+    for name in ["kl", "itakura_saito"]:
+        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+            yield fresh.submit(million_cells, name).result()
+
+
+def estimators():
+    for n in [200, 20_000, 2_000_000]:
+        X = make_blobs(n, 4, centers=3, cluster_std=3, random_state=0)[0]
+        for label, model, data in [
+            ("scikit-learn, diagonal, 1 start", GaussianMixture(3, covariance_type="diag"), X),
+            ("LatentBregman", eb.LatentBregman(3), X),
+            ("LatentBregman, bernoulli, 2 columns", eb.LatentBregman(3, "bernoulli"), X[:, :2]),
+            ("BoostedClustering", eb.BoostedClustering(3), X),
+        ]:
+            model.set_params(random_state=0)
+            fit, predict = (best_time(partial(m, data), 1)[0] for m in [model.fit, model.predict])
+            yield f"{n:,}", label, f"{fit:.2f}", f"{predict:.3f}", f"{model.score(data):.4f}"
+
+
+PARTS = {
+    "scaling": (
+        ["cells × features", "divergence", "Newton, ms", "scaling, ms", "ratio"]
+        + [f"{side} objective (residual)" for side in ["Newton's", "scaling's"]],
+        against_scaling,
+    ),
+    "memory": (["10⁶ cells × 50", "seconds", "iterations", "residual", "peak GiB"], memory),
+    "estimators": (["rows", "estimator", "fit, s", "predict, s", "score"], estimators),
+}
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or PARTS:
+        header, rows = PARTS[part]
+        print_table(header, rows())
