@@ -170,6 +170,7 @@ def shapes(folder):
     ]
 
     def rows():
+        nmf("bernoulli").fit(np.eye(9))  # Load the compiled code.
         for name, X, model in cases:
             seconds = best_time(partial(model.set_params(random_state=0).fit, X), 1)[0]
             what = "NMF" if isinstance(model, eb.BregmanNMF) else f"basis {model.basis}"

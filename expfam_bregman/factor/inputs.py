@@ -24,17 +24,19 @@ def entrywise_divergence(spec: Any, user: str) -> Divergence:
     return Divergence(Divergence(divergence(spec).generator.extension).separable(user))
 
 
+def unscaled(generator: Separable) -> Separable:
+    """The generator without the constant factors that a family's dispersion puts around it."""
+    return unscaled(generator.base) if isinstance(generator, Scaled) else generator
+
+
 def standard_form(generator: Separable) -> tuple[Separable, float]:
     """A generator, and the factor by which its divergence gives that of ``generator``.
 
     Every multiple of squared loss, KL or Itakura-Saito, such as a family's dispersion makes, has
     the same standard form, by which the fast paths know it.
     """
-    base = generator
-    while isinstance(base, Scaled):
-        base = base.base
     forms: dict[type, Separable] = {Square: Square(0.5), Entropy: Entropy(), Burg: Burg()}
-    standard = forms.get(type(base), generator)
+    standard = forms.get(type(unscaled(generator)), generator)
     point = np.array([standard.domain.inner_point])
     return standard, float((generator.curvature(point) / standard.curvature(point))[0])
 

@@ -1,5 +1,6 @@
 """The scikit-learn estimator for co-clustering."""
 
+import math
 import warnings
 from dataclasses import replace
 from typing import Any, Self
@@ -22,12 +23,14 @@ from expfam_bregman.factor.cocluster import start
 from expfam_bregman.factor.cocluster.fitting import EXACT, can_scale
 from expfam_bregman.factor.cocluster.model import BASES, Basis, interior_mean
 from expfam_bregman.factor.cocluster.reading import read_entries
+from expfam_bregman.factor.cocluster.regroup import regroup
 from expfam_bregman.factor.cocluster.scoring import Scorer, is_blank
 from expfam_bregman.factor.cocluster.solver import Search, State, came_to_rest, in_order
 from expfam_bregman.factor.cocluster.table import Layout, Table
 
 _TOLERATED = 1e-6  # A larger relative error in a preserved mean is reported.
-_STARTS, _SLOW_STARTS = 10, 4
+_STARTS = 10
+_CELLS_FOR_STARTS = 500_000
 _POLISH = 30  # The most further iterations that the best start is given to come to rest.
 # While starts compete, their losses need fewer digits and their means are only rough.
 _ROUGH_CANCELLATION, _ROUGH_ACCURACY = 1e-9, 1e-4
@@ -53,11 +56,12 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
         3: of each block and row. 4: of each block and column. 5: of each block, row and column.
         6: of each row within each column cluster, and each column within each row cluster.
     n_init : int or "auto"
-        The number of starts. "auto" is 10, or 1 if ``init`` gives labels, or 4 for bases 5 and 6
-        under divergences other than KL and squared loss.
+        The number of starts. "auto" is 10, or 1 if ``init`` gives labels. It falls to 2 on large
+        matrices for bases 5 and 6 under divergences other than KL and squared loss.
     init : "spectral", "random" or a pair (row labels, column labels)
         "spectral" runs k-means on the leading singular vectors in the metric of the divergence.
-        Every third such start is random.
+        Every third such start is random. After three or more, the best is improved by dissolving
+        one cluster and splitting another.
     max_iter : int
         The most reassignments of rows and columns for each start.
     tol : float
@@ -240,21 +244,24 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
         )
         exact = replace(rough, scorer=Scorer(typical, CANCELLATION, EXACT, self.n_jobs))
         rng = checks.as_generator(self.random_state)
-        inits = self._inits(tables[0], basis, counts)
+        inits = self._inits(tables, basis, counts)
         points = start.embed(tables, basis, counts, rng) if inits[0] == "spectral" else []
 
-        def solve(job: tuple[Any, np.random.Generator]) -> Run[State]:
-            labels, rng = job
-            if labels == "spectral":
-                labels = [
-                    start.spectral_labels(points[a], kinds[a], counts[a], rng) for a in (0, 1)
-                ]
-            elif labels == "random":
-                labels = [start.random_labels(kinds[a], counts[a], rng) for a in (0, 1)]
+        def solve(labels: list[Array]) -> Run[State]:
             state, stop = rough.start(Layout.of(tables, labels, counts)), came_to_rest(self.tol)
             return iterate(rough.step, state, stop=stop, max_iter=self.max_iter, progress=progress)
 
-        best, _ = restart(solve, zip(inits, rng.spawn(len(inits)), strict=True), n_jobs=self.n_jobs)
+        def first_labels(init: Any, rng: np.random.Generator) -> list[Array]:
+            if init == "spectral":
+                return [start.spectral_labels(points[a], kinds[a], counts[a], rng) for a in (0, 1)]
+            if init == "random":
+                return [start.random_labels(kinds[a], counts[a], rng) for a in (0, 1)]
+            return init
+
+        jobs = zip(inits, rng.spawn(len(inits)), strict=True)
+        best, _ = restart(lambda job: solve(first_labels(*job)), jobs, n_jobs=self.n_jobs)
+        if points and len(inits) > 2:
+            best = regroup(best, rough, points, solve)
         spare = min(self.max_iter - best.n_iter, _POLISH)
         last = iterate(rough.step, best.state, stop=came_to_rest(None), max_iter=spare)
         state = exact.start(*in_order(last.state, basis))
@@ -268,14 +275,15 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
             raise ValueError(f"n_clusters must be an integer or a pair of them, got {given!r}.")
         return checks.check_count(pair[0], "n_clusters"), checks.check_count(pair[1], "n_clusters")
 
-    def _inits(self, table: Table, basis: Basis, counts: tuple[int, int]) -> list[Any]:
+    def _inits(
+        self, tables: tuple[Table, Table], basis: Basis, counts: tuple[int, int]
+    ) -> list[Any]:
         first: Any
         if isinstance(self.init, str):
             checks.check_choice(self.init, "init", ("spectral", "random"))
-            is_slow = basis.rows and basis.columns and not can_scale(table)
-            first, count = self.init, _SLOW_STARTS if is_slow else _STARTS
+            first, count = self.init, _automatic_starts(tables, basis)
         else:
-            first, count = _given_labels(self.init, table.shape, counts), 1
+            first, count = _given_labels(self.init, tables[0].shape, counts), 1
         if self.n_init != "auto":
             count = checks.check_count(self.n_init, "n_init")
         later = ["spectral", "random", "spectral"] if first == "spectral" else ["random"] * 3
@@ -292,6 +300,16 @@ def _weights(weights: ArrayLike | None, size: int, name: str) -> Array:
 
 def _has_implicit_zeros(x: Matrix, e: Matrix | None) -> bool:
     return sparse.issparse(x) and e is None
+
+
+def _automatic_starts(tables: tuple[Table, Table], basis: Basis) -> int:
+    """Fewer where every fit is a projection on many cells."""
+    if can_scale(tables[0]) or not (basis.rows and basis.columns):
+        return _STARTS
+    cells = inputs.stored(tables[0].sums).size
+    if tables[0].is_product:
+        cells = math.prod(len(np.unique(t.margins.means(t.generator))) for t in tables)
+    return int(np.clip(_CELLS_FOR_STARTS // max(cells, 1), 2, _STARTS))
 
 
 def _kinds(table: Table, basis: Basis) -> Array:

@@ -5,7 +5,7 @@ and otherwise, under product weights, those of a cluster with equal means. Count
 means, so a large sparse matrix of them shrinks to a small table.
 """
 
-from itertools import combinations
+from itertools import permutations
 
 import numpy as np
 from scipy import sparse
@@ -42,12 +42,10 @@ class Indicators(Design):
         return self.moments(mass + self._damping if power == 2 else mass)
 
     def gram(self, mass: Array) -> Array:
-        size = self.shape[1]
-        upper = sum(
-            np.bincount(a * size + b, mass, size**2) for a, b in combinations(self._sets, 2)
-        )
-        half = np.reshape(upper, (size, size))
-        return half + half.T + np.diag(self.sizes(mass, 2))
+        size, gram = self.shape[1], np.diag(self.sizes(mass, 2))
+        for a, b in permutations(self._sets, 2):
+            np.add.at(gram.ravel(), a * size + b, mass)
+        return gram
 
 
 def is_affordable(layout: Layout, basis: Basis) -> bool:

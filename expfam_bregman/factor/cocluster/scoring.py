@@ -231,7 +231,30 @@ def _newton_levels(
         start = np.clip(target - total(base) / weight, target - most, target - least)
         low, high = dual.domain.low - least, dual.domain.high - most
         start = np.where(start < high, np.where(start > low, start, target - least), target - most)
-        level = solve_increasing(residual, start, low, high)
+        if dual.domain.high < np.inf:
+            level = _solve_below_pole(residual, start, low, high, dual.domain.high - target)
+        else:
+            level = solve_increasing(residual, start, low, high)
         found = total(dual.value(at(level))) - level * sums.total[live, 0]
     costs[live], levels[live] = np.where(np.isfinite(found), found, np.inf).T, level.T
     return costs, levels
+
+
+def _solve_below_pole(
+    residual: Callable[[Array], tuple[Array, Array]],
+    start: Array,
+    low: Array,
+    pole: Array,
+    wanted: Array,
+) -> Array:
+    """Solve in the logarithms of the distances to the end of the domain, which no step can cross.
+
+    ``wanted`` is that distance for the θ at which the residual is zero.
+    """
+
+    def in_logs(y: Array) -> tuple[Array, Array]:
+        value, slope = residual(pole - wanted * np.exp(-y))
+        return -np.log1p(-value / wanted), slope * np.exp(-y) / (1 - value / wanted)
+
+    y = solve_increasing(in_logs, np.log(wanted / (pole - start)), np.log(wanted / (pole - low)))
+    return pole - wanted * np.exp(-y)

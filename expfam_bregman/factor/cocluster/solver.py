@@ -51,15 +51,15 @@ class Search:
         basis, first = self.basis, state.layout
         second, terms = _move_rows(first, basis, state.terms, state.scores, self.kinds[0], accuracy)
         flipped = second.T
-        scores = self._score(flipped, basis.T, terms.T)
+        scores = self.score(flipped, basis.T, terms.T)
         third, terms = _move_rows(flipped, basis.T, terms.T, scores, self.kinds[1], accuracy)
         return self._measured(third.T, terms.T, second is not first or third is not flipped)
 
     def _measured(self, layout: Layout, terms: Terms, moved: bool) -> State:
-        scores = self._score(layout, self.basis, terms)
+        scores = self.score(layout, self.basis, terms)
         return State(layout, terms, scores, _total(layout, scores), moved)
 
-    def _score(self, layout: Layout, basis: Basis, terms: Terms) -> Scores:
+    def score(self, layout: Layout, basis: Basis, terms: Terms) -> Scores:
         rows = layout.rows
         scores = self.scorer(rows.table, rows.across, layout.columns.labels, basis, terms)
         return replace(scores, levels=[]) if has_closed_form(rows.table, basis) else scores

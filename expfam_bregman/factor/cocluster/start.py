@@ -72,7 +72,7 @@ def embed(
     roots = [precision_roots(generator, m, centre) for m in (a, b)]
     masses = [total * table.u for total, table in zip(totals, tables, strict=True)]
     scales = [r / np.sqrt(np.where(m > 0, m, np.inf)) for r, m in zip(roots, masses, strict=True)]
-    rank = max(counts) if basis.rows == Detail.BY_CLUSTER else min(counts)
+    rank = sum(counts) if basis.rows == Detail.BY_CLUSTER else min(counts)
     unit = np.sqrt(generator.curvature(np.array([centre])))
     residuals = _Residuals(tables, left, right)
     U, s, V = leading_triplets(residuals, unit * scales[0], scales[1], rank, _PASSES, rng)

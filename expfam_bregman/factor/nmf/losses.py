@@ -1,7 +1,7 @@
 """The penalised loss of each row as a function of its code, and the steps that lower it.
 
 ``Loss`` serves every separable divergence with Newton steps. Its subclasses have cheaper steps for
-the three divergences that most data is factorised under.
+the divergences that most data is factorised under.
 """
 
 from collections.abc import Callable
@@ -11,8 +11,10 @@ from functools import cached_property
 import numpy as np
 
 from expfam_bregman._types import Array
-from expfam_bregman.convex.generators import Burg, Entropy, Square
+from expfam_bregman.convex.generators import BinaryEntropy, Burg, Entropy, Square
 from expfam_bregman.convex.legendre import CANCELLATION, Separable
+from expfam_bregman.engine.jit import frozen
+from expfam_bregman.factor.inputs import unscaled
 from expfam_bregman.factor.nmf import kernels
 from expfam_bregman.factor.nmf.blocks import Block
 from expfam_bregman.factor.nmf.quadratic import bounded_steps
@@ -62,6 +64,28 @@ class Loss:
 
     def values(self, block: Block, codes: Array) -> Array:
         """The loss of each row, infinite where a mean has left the domain."""
+        block, generator = block.dense(), self.generator
+        means = block.means(codes, self.basis)
+        if not generator.domain.closure.contains([means.min(), means.max()]).all():
+            return self._exact_values(block, codes)
+        with np.errstate(all="ignore"):
+            terms, magnitude = self._terms(block, means)
+        # An entry that is fitted exactly on the boundary gives 0·∞.
+        terms[means == block.values] = 0.0
+        if block.missing is not None:
+            terms[block.missing.ravel() > 0] = 0.0
+        values = block.row_sums(terms)
+        if np.isnan(values).any():
+            return self._exact_values(block, codes)
+        return self._checked(block, codes, values, magnitude)
+
+    def _terms(self, block: Block, means: Array) -> tuple[Array, Array]:
+        """The divergence of each entry by a formula that may cancel, and the size of its parts."""
+        at_means, tangent = self.generator.value(means), self.generator.gradient(means)
+        terms = self.generator.value(block.values) - at_means - tangent * (block.values - means)
+        return terms, np.abs(at_means).sum(where=np.isfinite(at_means))
+
+    def _exact_values(self, block: Block, codes: Array) -> Array:
         block = block.dense()
         means = block.means(codes, self.basis)
         inside = self.generator.domain.closure.contains(means)
@@ -124,7 +148,9 @@ class Loss:
                 break
             steps[:] = 0.0
             bounded_steps(hessians, gradients + block.product(multipliers, self.basis), room, steps)
-        return steps
+        with np.errstate(all="ignore"):
+            used = np.fmax(block.means(steps, self.basis) / (high - means), 0.95)
+        return steps * (0.95 / used.reshape(len(codes), -1).max(axis=1, keepdims=True))
 
     def _room(self, codes: Array) -> Array:
         """How far each code may fall in one step."""
@@ -161,7 +187,21 @@ class Loss:
             return values + self.penalty(codes)
         pieces = -(-len(codes) * len(self.basis) // _DENSE_ENTRIES)
         parts = np.array_split(np.arange(len(codes)), min(pieces, len(codes)))
-        return np.concatenate([Loss.values(self, block.take(rows), codes[rows]) for rows in parts])
+        return np.concatenate([self._exact_values(block.take(rows), codes[rows]) for rows in parts])
+
+
+class BinomialLoss(Loss):
+    """Bernoulli and binomial divergences, measured as the KL of the successes and the failures."""
+
+    def _terms(self, block: Block, means: Array) -> tuple[Array, Array]:
+        trials, (ratios, successes, failures) = (
+            self.generator.domain.high,
+            np.empty((3, len(means))),
+        )
+        kernels.kl_ratios(block.values, means, ratios, successes)
+        kernels.kl_ratios(frozen(trials - block.values), trials - means, ratios, failures)
+        factor = self.generator.curvature(np.array([trials / 2])) * trials / 4
+        return factor * (successes + failures + trials), factor * trials * len(means)
 
 
 class SquaredLoss(Loss):
@@ -277,4 +317,4 @@ class ItakuraSaitoLoss(MultiplicativeLoss):
 def choose_loss(generator: Separable, complete: bool) -> type[Loss]:
     """The fastest loss for a generator in standard form, on data with or without gaps."""
     fast = {Entropy: KLLoss, Burg: ItakuraSaitoLoss, Square: SquaredLoss if complete else Loss}
-    return fast.get(type(generator), Loss)
+    return (fast | {BinaryEntropy: BinomialLoss}).get(type(unscaled(generator)), Loss)

@@ -148,9 +148,10 @@ class Alternation:
 
     def step(self, state: Factors) -> Factors:
         """Never raises the objective: a leap that would is replaced by the plain updates."""
-        leap = self._advance(state, state.momentum)
-        if leap.objective < state.objective:
-            return replace(leap, momentum=min(1 - 0.85 * (1 - state.momentum), 0.98))
+        if self.rows.generator.domain.high == np.inf:  # A leap would mostly cross a finite end.
+            leap = self._advance(state, state.momentum)
+            if leap.objective < state.objective:
+                return replace(leap, momentum=min(1 - 0.85 * (1 - state.momentum), 0.98))
         plain = self._advance(state, 0.0)
         if plain.objective < state.objective:
             return replace(plain, momentum=state.momentum / 1.5)
