@@ -12,7 +12,9 @@ import gc
 import inspect
 import io
 import os
+import shutil
 import sys
+import tempfile
 import warnings
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -41,11 +43,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line and return its exit status."""
     if arguments is None:
         _spare_the_collector()
+        _provide_a_cache_folder()
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
+        # What a library will change next is for programmers, not for someone running a command.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
             warnings.showwarning = lambda message, *_, **__: tell("warning", str(message))
             return (
                 _application(arguments[0])(arguments, "expfam-bregman", standalone_mode=False) or 0
@@ -68,6 +72,18 @@ def _spare_the_collector() -> None:
     """A quarter of a small fit would go to searching the imported libraries for garbage."""
     gc.set_threshold(20_000, 50, 100)
     atexit.register(gc.freeze)
+
+
+def _provide_a_cache_folder() -> None:
+    """PyMC cannot even be imported where the home folder is read-only, as in many containers."""
+    if os.access(os.path.expanduser("~"), os.W_OK):
+        return
+    folder = tempfile.mkdtemp(prefix="expfam-bregman-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    for name in "XDG_CACHE_HOME", "MPLCONFIGDIR":
+        os.environ[name] = os.environ.get(name) or folder
+    # Of two equal flags the later wins, so the user's own setting still holds.
+    os.environ["PYTENSOR_FLAGS"] = f"base_compiledir={folder},{os.getenv('PYTENSOR_FLAGS', '')}"
 
 
 def _application(first_argument: str) -> typer.Typer:

@@ -1,4 +1,5 @@
 import io
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -189,7 +190,18 @@ def test_an_error_is_one_line(run, line, status, message):
 
 def test_a_small_fit_loads_no_heavy_library(run):
     script = (
-        "import sys; from expfam_bregman.cli import main; assert main(['fit', 'g.csv']) == 0; "
+        "import sys; from expfam_bregman.cli import main; assert main() == 0; "
         "assert not {'pymc', 'sympy', 'matplotlib', 'dask'} & set(sys.modules)"
     )
-    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+    subprocess.run([sys.executable, "-c", script, "fit", "g.csv"], check=True, capture_output=True)
+
+
+def test_without_a_writable_home_the_caches_go_to_a_temporary_folder(tmp_path):
+    script = (
+        "import os; from expfam_bregman.cli import main; main(); "
+        "cache = os.environ['XDG_CACHE_HOME']; assert os.access(cache, os.W_OK); print(cache)"
+    )
+    environment = os.environ | {"HOME": str(tmp_path / "absent"), "XDG_CACHE_HOME": ""}
+    command = [sys.executable, "-c", script, "--version"]
+    cache = subprocess.check_output(command, env=environment, text=True).splitlines()[-1]
+    assert not Path(cache).exists()
