@@ -16,6 +16,7 @@ from expfam_bregman.convex.interval import POSITIVE, REALS, Interval
 from expfam_bregman.engine.checks import as_generator, check_count, check_number, refuse_lazy
 from expfam_bregman.engine.driver import warn_unconverged
 from expfam_bregman.engine.progress import Progress
+from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.metric import pairs as pairing
 from expfam_bregman.metric.constraints import AT_LEAST, AT_MOST, EXACTLY, Constraints
 from expfam_bregman.metric.logdet import LogDetMatrix
@@ -159,7 +160,7 @@ class PairLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         start, basis, axes, gamma = self._problem(X, constraints)
         constraints.require_attainable(hard=gamma == np.inf)
         constraints = constraints.in_basis(basis)
-        with Progress(type(self).__name__, self.verbose) as progress:
+        with serial_blas(), Progress(type(self).__name__, self.verbose) as progress:
             solution = learn(start, constraints, gamma, Stopping(tol, max_iter, progress))
         root = solution.matrix.root()
         slack = gamma * constraints.penalty(root, start.scalar) if gamma < np.inf else 0.0
@@ -168,7 +169,7 @@ class PairLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             learned += np.eye(len(axes)) - axes @ axes.T
         self.components_ = np.ascontiguousarray((prior @ learned).T)
         self.gamma_, self.objective_ = gamma, solution.objective + slack
-        self.n_pairs_, self.n_iter_ = len(pairs), solution.n_sweeps
+        self.n_pairs_, self.n_iter_ = len(pairs), solution.n_iter
         self.converged_ = bool(solution.residual < tol)
         if not self.converged_:
             warn_unconverged(type(self).__name__, max_iter)

@@ -52,12 +52,18 @@ class Constraints(NamedTuple):
 
     def combined(self, weights: Array) -> Array:
         """Σ weight·(ppᵀ − qqᵀ)."""
-        return (self.plus.T * weights) @ self.plus - (self.minus.T * weights) @ self.minus
+        q, of_q = self.minus[self.sizes > 0], weights[self.sizes > 0]
+        return (self.plus.T * weights) @ self.plus - (q.T * of_q) @ q
+
+    def values(self, A: Array) -> Array:
+        """pᵀAp − qᵀAq for each row."""
+        values, q = np.einsum("ij,ij->i", self.plus @ A, self.plus), self.minus[self.sizes > 0]
+        values[self.sizes > 0] -= np.einsum("ij,ij->i", q @ A, q)
+        return values
 
     def penalty(self, root: Array, scalar: Separable) -> float:
         """The divergence from their bounds of the values that miss them, at A = rootᵀ·root."""
-        mapped = self.in_basis(root.T)
-        values = np.sum(mapped.plus**2 - mapped.minus**2, axis=1)
+        values = self.in_basis(root.T).values(np.eye(len(root)))
         missed = self.relations * (values - self.bounds) >= 0
         values, bounds, sizes = values[missed], self.bounds[missed], self.sizes[missed]
         product = sizes > 0

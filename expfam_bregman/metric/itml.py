@@ -35,7 +35,7 @@ class ITML(PairLearner):
         How many pairs ``fit`` draws, half within classes. Repeats are dropped. By default 40·c² for
         c classes, but at least 2,000 and at most 20,000.
     max_iter : int
-        The most sweeps over the pairs.
+        The most sweeps over the pairs. Above γ = 10, Newton steps may follow and count as well.
     tol : float
         Stop after a sweep in which no projection had a relative error this large to mend.
     random_state : int or Generator, optional
@@ -64,7 +64,7 @@ class ITML(PairLearner):
         prior: Any = "auto",
         bounds: ArrayLike | None = None,
         n_pairs: int | None = None,
-        max_iter: int = 1000,
+        max_iter: int = 5000,
         tol: float = 1e-8,
         random_state: Seed = None,
         verbose: bool | None = None,

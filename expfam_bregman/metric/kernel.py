@@ -60,7 +60,7 @@ class LowRankKernel(PairLearner):
         gamma: float | str = "auto",
         bounds: ArrayLike | None = None,
         n_pairs: int | None = None,
-        max_iter: int = 1000,
+        max_iter: int = 5000,
         tol: float = 1e-8,
         random_state: Seed = None,
         verbose: bool | None = None,

@@ -37,6 +37,11 @@ class LogDetMatrix:
     def identity(cls, r: int) -> "LogDetMatrix":
         return cls(np.eye(r), np.eye(r), np.ones(3))
 
+    @classmethod
+    def of(cls, factor: Array, constraints: Constraints) -> "LogDetMatrix":
+        """A = factorᵀ·factor, ready for these constraints."""
+        return cls(factor, np.eye(len(factor)), np.ones(3), constraints.in_basis(factor.T))
+
     def swept(
         self, constraints: Constraints, gamma: float, multipliers: Array, order: Array
     ) -> tuple["LogDetMatrix", float]:
@@ -52,8 +57,7 @@ class LogDetMatrix:
             if not np.isfinite(matrix.traces.sum()):
                 return self, np.nan
             if len(order):
-                B = matrix.factor()
-                matrix = replace(self.identity(len(B)), outer=B, mapped=constraints.in_basis(B.T))
+                matrix = self.of(matrix.factor(), constraints)
         return matrix, worst
 
     def factor(self) -> Array:

@@ -52,10 +52,13 @@ def typical_bounds(X: Matrix, pairs: Array, embed: Callable[[Array], Array]) -> 
     """The 5th and 95th percentiles of the squared distances between distinct rows, by sampling."""
     sample = np.random.default_rng(0).integers(X.shape[0], size=(_BOUND_SAMPLE, 2))
     for candidates in (sample, pairs):  # Nearly all rows may be copies of one.
-        moves = map(embed, differences(X, candidates))
-        distances = np.concatenate([np.einsum("ij,ij->i", move, move) for move in moves])
-        if distances.any():
-            return np.percentile(distances[distances > 0], [5, 95])
+        distinct = (moves[moves.any(axis=1)] for moves in differences(X, candidates))
+        distances = np.concatenate([np.einsum("ij,ij->i", m, m) for m in map(embed, distinct)])
+        if distances.size:
+            bounds = np.percentile(np.minimum(distances, 1e300), [5, 95])
+            if not 1e-150 < bounds[0] <= bounds[1] < 1e150:
+                raise ValueError("The squared distances are beyond 1e±150. Rescale X.")
+            return bounds
     raise ValueError("All the points are identical, so there are no distances to learn from.")
 
 

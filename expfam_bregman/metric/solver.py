@@ -1,25 +1,31 @@
 """Bregman's method for a matrix: project onto one constraint after another, with slack.
 
 Each sweep takes a new random order. With slack γ that shrinks the error by a steady factor per
-sweep, where a fixed order can need hundreds of times as many.
+sweep, where a fixed order can need hundreds of times as many. That factor nears one as γ grows, and
+under LogDet Newton's method then takes over.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from scipy.linalg import eigvalsh
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.driver import iterate
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.metric.constraints import Constraints
 from expfam_bregman.metric.logdet import LogDetMatrix
+from expfam_bregman.metric.newton import newton_step
 from expfam_bregman.metric.von_neumann import VonNeumannMatrix
 
 Learner: TypeAlias = LogDetMatrix | VonNeumannMatrix
 
 # Sweeps between two looks at the whole matrix, which cost O(r³).
 _ROUND = 20
+# Above this γ, Newton's method may take over. It meets hard constraints at no more than the second.
+_STIFF, _STIFFEST = 10.0, 1e8
+_SOLVED = 1e-3
 
 
 class Stopping(NamedTuple):
@@ -35,38 +41,78 @@ class Solution:
     matrix: Learner
     multipliers: Array
     residual: float = np.inf
-    n_sweeps: int = 0
+    n_iter: int = 0
     objective: float = 0.0
+    stiffness: float = 0.0  # The γ at which Newton's method works, once it has taken over.
 
 
 def learn(start: Learner, constraints: Constraints, gamma: float, stopping: Stopping) -> Solution:
     """Minimise D(A, start) + γ·Σ D(value, bound) over the constraints that A misses."""
     tol, max_iter, progress = stopping
-    rng, m = np.random.default_rng(0), len(constraints.bounds)
+    rng = np.random.default_rng(0)
 
-    def step(state: Solution) -> Solution:
-        matrix, multipliers, n_sweeps = state.matrix, state.multipliers.copy(), state.n_sweeps
-        for _ in range(min(_ROUND, max_iter - n_sweeps)):
-            matrix, residual = matrix.swept(constraints, gamma, multipliers, rng.permutation(m))
-            n_sweeps += 1
-            if not residual >= tol:
-                break
-        if np.isnan(residual) or not np.isfinite(multipliers).all():
-            if gamma == np.inf:
-                raise _infeasible(state.multipliers)
-            raise ValueError("The squared distances overflow. Rescale X, and any bounds with it.")
-        if gamma == np.inf and residual >= tol:
-            for weights in (multipliers, multipliers - state.multipliers):
-                if _contradict(constraints, weights):
+    def step(before: Solution) -> Solution:
+        if isinstance(before.matrix, LogDetMatrix) and before.stiffness:
+            state = _newton(before, before.matrix, constraints, gamma)
+        else:
+            state = _sweeps(before, constraints, gamma, stopping, rng)
+        if gamma == np.inf and state.residual >= tol:
+            for weights in (state.multipliers, state.multipliers - before.multipliers):
+                if _contradict(constraints, weights) or _outweighed(constraints, weights):
                     raise _infeasible(weights)
-        objective = matrix.divergence()
-        progress.update(n_sweeps, objective)
-        return Solution(matrix, multipliers, residual, n_sweeps, objective)
+        state = replace(state, objective=state.matrix.divergence())
+        progress.update(state.n_iter, state.objective)
+        return state
 
     def stop(state: Solution, history: object) -> bool:
-        return state.residual < tol or state.n_sweeps == max_iter
+        return state.residual < tol or state.n_iter == max_iter
 
-    return iterate(step, Solution(start, np.zeros(m)), stop=stop, max_iter=max_iter).state
+    first = Solution(start, np.zeros(len(constraints.bounds)))
+    return iterate(step, first, stop=stop, max_iter=max_iter).state
+
+
+def _sweeps(
+    state: Solution,
+    constraints: Constraints,
+    gamma: float,
+    stopping: Stopping,
+    rng: np.random.Generator,
+) -> Solution:
+    matrix, multipliers, n_iter = state.matrix, state.multipliers.copy(), state.n_iter
+    length = min(_ROUND, n_iter + 1) if gamma == np.inf else _ROUND  # Infeasibility shows early.
+    for _ in range(min(length, stopping.max_iter - n_iter)):
+        order, n_iter = rng.permutation(len(multipliers)), n_iter + 1
+        matrix, residual = matrix.swept(constraints, gamma, multipliers, order)
+        if not residual >= stopping.tol:
+            break
+    if np.isnan(residual) or not np.isfinite(multipliers).all():
+        if gamma == np.inf:
+            raise _infeasible(state.multipliers)
+        raise ValueError("The squared distances overflow. Rescale X, and any bounds with it.")
+    crawling = gamma > _STIFF and length == _ROUND and residual > state.residual / 10
+    return Solution(matrix, multipliers, residual, n_iter, stiffness=_STIFF * crawling)
+
+
+def _newton(
+    state: Solution, matrix: LogDetMatrix, constraints: Constraints, gamma: float
+) -> Solution:
+    """One step. γ rises tenfold whenever the problem at its present value is nearly solved."""
+    hard, stiffness = gamma == np.inf, state.stiffness
+    anchor = state.multipliers if hard else np.zeros(len(state.multipliers))
+    factor, multipliers, residual = newton_step(matrix.factor(), constraints, stiffness, anchor)
+    solved, limit = residual < _SOLVED, _STIFFEST if hard else gamma
+    if hard:
+        scales = np.where(constraints.sizes > 0, constraints.sizes, constraints.bounds)
+        residual = max(residual, np.max(np.abs(multipliers - anchor) * scales) / stiffness)
+    elif stiffness < gamma:
+        residual = np.inf
+    return Solution(
+        LogDetMatrix.of(factor, constraints),
+        multipliers if solved else anchor,
+        residual,
+        state.n_iter + 1,
+        stiffness=min(10 * stiffness, limit) if solved else stiffness,
+    )
 
 
 def _contradict(constraints: Constraints, weights: Array) -> bool:
@@ -80,6 +126,22 @@ def _contradict(constraints: Constraints, weights: Array) -> bool:
     lowest = np.linalg.eigvalsh(constraints.combined(weights) / units / units[:, None])[0]
     # If S falls short by this little, the terms of a feasible A would have to cancel to ten digits.
     return bool(lowest >= -1e-10 * shortfall / (np.abs(weights) @ np.abs(constraints.bounds)))
+
+
+def _outweighed(constraints: Constraints, weights: Array) -> bool:
+    """The same proof from rough weights, for distances: scale up the ceilings until S is
+    semidefinite, and see whether they still add up to less than the floors."""
+    weights = np.where((constraints.relations * weights < 0) | (constraints.sizes > 0), 0, weights)
+    ceilings, floors = np.maximum(weights, 0.0), np.maximum(-weights, 0.0)
+    held, pushed = constraints.combined(ceilings), constraints.combined(floors)
+    units = np.sqrt(np.diagonal(held + pushed))
+    used = np.ix_(units > 0, units > 0)
+    if not (floors.any() and np.isfinite(units).all() and units.any()):
+        return False
+    held, pushed = (S[used] / np.outer(units, units)[used] for S in (held, pushed))
+    ratio = eigvalsh(pushed, held + 1e-11 * np.eye(len(held)))[-1]
+    enough = floors @ constraints.bounds
+    return bool(ratio < 1e3 and (1 + 1e-5) * ratio * (ceilings @ constraints.bounds) < enough)
 
 
 def _infeasible(weights: Array) -> ValueError:

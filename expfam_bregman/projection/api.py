@@ -19,6 +19,7 @@ from expfam_bregman.convex.legendre import Legendre, Separable
 from expfam_bregman.convex.spectral import MatrixDivergence
 from expfam_bregman.engine.checks import check_choice, check_count, check_number
 from expfam_bregman.engine.progress import Progress
+from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.families import registry
 from expfam_bregman.projection.faces import Face, find_face
 from expfam_bregman.projection.feasibility import infeasible
@@ -104,7 +105,7 @@ def project(
     x, multipliers, residual, n_iter = face.whole, np.zeros(len(system.b)), 0.0, 0
     on_face = [partial(_apply_set, f, f"sets[{k}]", face, start.shape) for k, f in enumerate(sets)]
     if face.start.size:
-        with Progress("project", verbose) as progress:
+        with serial_blas(), Progress("project", verbose) as progress:
             solver = Solver(face.generator, face.start, face.system, on_face, method, tol)
             state = solver.solve(max_iter, progress)
         multipliers, residual, n_iter = state.multipliers, state.residual, state.n_iter

@@ -34,7 +34,8 @@ class Sweep:
     """One projection onto each constraint, with the correction for half-spaces."""
 
     def __init__(self, generator: Separable, system: System) -> None:
-        A, self.dual, self.groups = sparse.csr_array(system.A), generator.conjugate, []
+        self.generator, self.dual = generator, generator.conjugate
+        A, self.groups = sparse.csr_array(system.A), []
         rows = np.flatnonzero(np.diff(A.indptr))
         colours = _colour(A.indptr.astype(np.int64), A.indices.astype(np.int64), A.shape[1])[rows]
         rows = rows[np.argsort(colours, kind="stable")]
@@ -58,16 +59,15 @@ class Sweep:
         """The t with a·g(θ + t·a) = b for each row, or its limit if that is smaller."""
         dual, a, firsts = self.dual, group.entries, group.firsts
 
-        def gaps(t: Array) -> tuple[Array, Array]:
-            moved = natural + t.repeat(group.counts) * a
-            terms = a * dual.gradient(moved)
-            gap = np.add.reduceat(terms, firsts) - group.b
-            gap[np.abs(gap) < _ROUNDING * np.add.reduceat(np.abs(terms), firsts)] = 0.0
-            return gap, np.add.reduceat(a * a * dual.curvature(moved), firsts)
+        def sums(terms: Array) -> Array:
+            return np.add.reduceat(terms, firsts)
 
-        gap, slope = gaps(np.zeros(len(limits)))
-        steps = np.zeros(len(limits))
-        settled = (gap == 0) | ((gap < 0) & (limits == 0))
+        def gaps(t: Array) -> Array:
+            return sums(a * dual.gradient(natural + t.repeat(group.counts) * a)) - group.b
+
+        terms, steps = a * dual.gradient(natural), np.zeros(len(limits))
+        gap, size = sums(terms) - group.b, sums(np.abs(terms))
+        settled = (np.abs(gap) <= _ROUNDING * size) | ((gap < 0) & (limits == 0))
         if settled.all():
             return steps
         low, high = np.full(len(limits), -np.inf), np.full(len(limits), np.inf)
@@ -76,17 +76,27 @@ class Sweep:
             low = np.maximum.reduceat(np.minimum(*ends), firsts)
             high = np.minimum.reduceat(np.maximum(*ends), firsts)
         if (releasing := ~settled & (gap < 0) & (limits < high)).any():
-            released = releasing & (gaps(np.where(releasing, limits, 0.0))[0] <= 0)
+            released = releasing & (gaps(np.where(releasing, limits, 0.0)) <= 0)
             steps[released], settled = limits[released], settled | released
         low, high = np.where(gap < 0, 0.0, low), np.where(gap < 0, np.minimum(high, limits), 0.0)
-        newton = -gap / slope
+        newton = -gap / sums(a * a * dual.curvature(natural))
         if dual.shift_invariant:  # The equations are linear.
             return np.where(settled, steps, np.minimum(newton, limits))
 
         def unsettled_gaps(t: Array) -> tuple[Array, Array]:
-            gap, slope = gaps(t)
-            return np.where(settled, 0.0, gap), slope
+            left = gaps(t)
+            left[settled | (np.abs(left) <= enough)] = 0.0
+            if not left.any():
+                return left, np.ones(len(left))
+            return left, sums(a * a * dual.curvature(natural + t.repeat(group.counts) * a))
 
+        # Bend Newton's step as a row of equal coordinates would: exact for a margin under KL.
+        weight, phi = sums(a), self.generator
+        now, goal = (gap + group.b) / weight, group.b / weight
+        bend = (phi.gradient(goal) - phi.gradient(now)) / ((goal - now) * phi.curvature(now))
+        bent = (np.abs(gap) > 1e-7 * size) & (bend > 0) & (bend < np.inf)
+        newton *= np.where(bent & (np.abs(weight) == sums(np.abs(a))), bend, 1.0)
+        enough = 1e-12 * size  # Whatever is left, the next sweep measures afresh.
         start = np.where((low < newton) & (newton < high), newton, (low + high) / 2)
         return np.where(settled, steps, solve_increasing(unsettled_gaps, start, low, high))
 

@@ -19,7 +19,6 @@ from expfam_bregman.convex.spectral import Spectral, unflatten
 from expfam_bregman.projection.system import System, stack
 
 _CANCELLED = 1e-11
-_LP_SECONDS = 10.0
 _CUTTING_ROUNDS = 50
 
 
@@ -53,12 +52,14 @@ class Cut(NamedTuple):
         return bool(least - self.level > doubt)
 
 
-def least_violation_weights(system: System, generator: Legendre, point: Array) -> Array:
+def least_violation_weights(
+    system: System, generator: Legendre, point: Array, seconds: float
+) -> Array:
     """The multipliers of the linear program that minimises the total violation.
 
     A matrix's eigenvalues are kept in their domain by cuts vᵀXv ≥ low, added as they are needed.
     """
-    m, deadline = len(system.b), time.monotonic() + _LP_SECONDS
+    m, deadline = len(system.b), time.monotonic() + seconds
     for _ in range(_CUTTING_ROUNDS):
         weights, x = _least_violation(system, generator.domain, point, deadline)
         if not isinstance(generator, Spectral) or weights.any() or time.monotonic() > deadline:

@@ -1,5 +1,6 @@
 """Ascent on the dual, one block at a time: the linear constraints, then each convex set."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,6 +24,7 @@ _ROUND = 10
 _PATIENCE = 20
 # A user's projection may be no more exact than this.
 _SET_ACCURACY = 1e-7
+_LP_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Solver:
             )
         # A sum of x0 and a step cannot be more exact than the rounding of x0.
         self.floor = 1e-5 * np.abs(x0) * generator.shift_invariant
-        self._programmed, self._next_cycle_test = False, _ROUND
+        self._began, self._next_program, self._next_cycle_test = time.monotonic(), 0.0, _ROUND
 
     def solve(self, max_iter: int, progress: Progress) -> State:
         def step(before: State) -> State:
@@ -72,10 +74,11 @@ class Solver:
             for _ in range(min(_ROUND, max_iter - state.n_iter)):
                 if self._finished(state := self._advance(state)):
                     break
-            if state.stuck or state.n_iter == max_iter or state.residual > before.residual / 2:
+            last = state.stuck or state.n_iter == max_iter
+            if last or state.residual > before.residual / 2:
                 if state.residual <= self.tol:
                     return replace(state, stuck=True)
-                self._require_feasible(state, before)
+                self._require_feasible(state, before, last)
             progress.update(state.n_iter, self.generator.bregman(state.point, self.x0).sum())
             return state
 
@@ -156,14 +159,17 @@ class Solver:
                 break
         return natural, multipliers
 
-    def _require_feasible(self, state: State, before: State) -> None:
+    def _require_feasible(self, state: State, before: State, last: bool) -> None:
         """Look for a proof of infeasibility, the cheapest first."""
         if len(self.system.b):
             self._test_weights(state.multipliers - before.multipliers, state.point)
             self._test_weights(state.multipliers, state.point)
-            if not self._programmed:
-                self._programmed = True
-                weights = least_violation_weights(self.system, self.generator, state.point)
+            # A linear program can cost more than the whole solve, so it gets a share of the time.
+            elapsed = time.monotonic() - self._began
+            if last or (state.n_iter >= 3 * _ROUND and elapsed >= self._next_program):
+                self._next_program = 8 * elapsed + 1
+                seconds = _LP_SECONDS if state.stuck else np.clip(elapsed / 2, 1, _LP_SECONDS)
+                weights = least_violation_weights(self.system, self.generator, state.point, seconds)
                 self._test_weights(weights, self.x0)
         if self.sets and state.n_iter >= self._next_cycle_test:
             self._next_cycle_test = 2 * state.n_iter

@@ -138,3 +138,20 @@ def test_von_neumann_sweeps_meet_a_bound_as_a_dense_exponential_sees_it(r, sprea
     form = constraint.combined(np.ones(1))
     assert residual < 1e-12
     assert_allclose(np.sum(form * linalg.expm(np.diag(logs) - t * form)), start / 7, rtol=1e-9)
+
+
+@pytest.mark.parametrize("gamma", [300.0, np.inf])
+@pytest.mark.parametrize("kind", ["distance", "similarity"])
+def test_newton_finishes_where_sweeps_crawl(gamma, kind):
+    rng = np.random.default_rng(0)
+    x, y = np.array([3.0, 1, 0]) + rng.normal(size=(2, 8, 3)) * [1, 0.3, 0.2]
+    a, b = (x - y, x - y) if kind == "distance" else (x, y)
+    forms, signs = a[:, :, None] * b[:, None], np.tile([1, -1], 4)
+    bounds = np.einsum("kij,ij->k", forms, np.cov(rng.normal(size=(3, 5)))) + 0.003 * signs
+    sizes = np.linalg.norm(x, axis=1) * np.linalg.norm(y, axis=1) * (kind == "similarity")
+    model = eb.LowRankKernel(gamma=gamma, max_iter=150)
+    model.fit_constraints(np.stack([x, y], 1), np.where(signs > 0, "<=", ">="), bounds, kind=kind)
+    assert model.converged_
+    assert model.n_iter_ > 40
+    expected = optimum("logdet", np.eye(3), forms, signs, bounds, sizes, gamma)[0]
+    assert_allclose(model.metric_, expected, atol=1e-6)
