@@ -120,10 +120,7 @@ def _merged(sample: Sample, state: Partition, count: int) -> Array:
     """The means after ``count`` merges, each of the neighbours that lose least information."""
     generator, means, weights = sample.generator, state.means, state.weights
     while count:
-        gaps = Points(generator, means).divergences(sample.inside(means))
-        np.fill_diagonal(gaps, np.nan)
-        other = np.argsort(gaps / (1 / weights + 1 / weights[:, None]), axis=1)[:, 0]
-        other = np.where(other == np.arange(len(means)), (other + 1) % len(means), other)
+        other = _neighbours(sample, means, weights)
         share = np.nan_to_num(weights[other] / (weights + weights[other]))
         joint = means + share[:, None] * (means[other] - means)
         costs = weights * generator.bregman(means, joint).sum(axis=1)
@@ -135,6 +132,17 @@ def _merged(sample: Sample, state: Partition, count: int) -> Array:
         means, weights = np.delete(means, other[a], axis=0), np.delete(weights, other[a])
         count -= len(a)
     return means
+
+
+def _neighbours(sample: Sample, means: Array, weights: Array) -> Array:
+    """For each mean, the one that it would be cheapest to merge with under squared loss."""
+    other, inside = np.empty(len(means), np.intp), sample.inside(means)
+    for span in spans(len(means), 8 * _CELLS // len(means)):
+        gaps = Points(sample.generator, means[span]).divergences(inside)
+        costs = np.nan_to_num(gaps / (1 / weights + 1 / weights[span, None]))
+        np.fill_diagonal(costs[:, span], np.inf)
+        other[span] = costs.argmin(axis=1)
+    return other
 
 
 def _disjoint(first: Array, second: Array, order: Array) -> Array:
