@@ -1,3 +1,4 @@
+from . import bayes as bayes
 from .convex.divergence import Divergence as Divergence
 from .convex.interval import Interval as Interval
 from .convex.legendre import Legendre as Legendre

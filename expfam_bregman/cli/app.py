@@ -32,6 +32,7 @@ COMMANDS = {
     "divergence": "divergence",
     "fit": "fit",
     "predict": "predict",
+    "compare": "compare",
     "cluster": "cluster",
     "cocluster": "factor",
     "factorize": "factor",

@@ -10,6 +10,7 @@ import sympy
 from scipy import sparse
 
 import expfam_bregman as eb
+from benchmarks import posterior
 from expfam_bregman.bayes.likelihood import INTERPRETED
 
 
@@ -103,3 +104,9 @@ def _interpreted():
     """Compiling these small graphs would take far longer than running them."""
     with pytensor.config.change_flags(mode=INTERPRETED, cxx=""):
         yield
+
+
+@pytest.fixture
+def agreement():
+    """The largest gap between two posteriors' means and spreads, in Monte Carlo errors."""
+    return posterior.disagreement

@@ -49,17 +49,18 @@ class Gaussian(Family):
     def pymc_log_terms(self, pm: Any, x: Any, given: Mapping[str, Any]) -> Any:
         if "variances" in given:
             return pm.logp(pm.Normal.dist(given["means"], given["variances"] ** 0.5), x)
-        x, terms, (k, d) = x[:, 0], [], given["means"].type.shape
-        for component in range(k):
-            mean, covariance = given["means"][component], given["covariances"][component]
-            cells, surplus = x, 0
-            if "seen" in given:
-                # A gap becomes an independent standard normal at its mode, which is divided out.
-                seen = given["seen"][:, 0]
-                covariance = pm.math.switch(seen[:, None] & seen[..., None], covariance, np.eye(d))
-                cells = pm.math.switch(seen, x, mean)
-                surplus = (~seen).sum(axis=-1) * (-np.log(2 * np.pi) / 2)
-            terms.append(pm.logp(pm.MvNormal.dist(mean, cov=covariance), cells) - surplus)
+        means, covariances, terms = given["means"], given["covariances"], []
+        k, d = means.type.shape
+        if "seen" not in given:
+            normals = [pm.MvNormal.dist(means[c], cov=covariances[c]) for c in range(k)]
+            return pm.math.stack([pm.logp(normal, x[:, 0]) for normal in normals], axis=-1)
+        # Each cell given the observed cells before it, which needs no factorisation for each row.
+        for j in range(d):
+            mean, column = means[..., j], covariances[..., j]
+            terms.append(pm.logp(pm.Normal.dist(mean, column[..., j] ** 0.5), x[..., j]))
+            gain = given["seen"][..., j, None] * column / column[..., j, None]
+            means = means + gain * (x[..., j] - mean)[..., None]
+            covariances = covariances - gain[..., None] * column[..., None, :]
         return pm.math.stack(terms, axis=-1)
 
     def emission(self, survey: Survey, columns: Columns) -> Emission:

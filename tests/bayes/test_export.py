@@ -1,0 +1,98 @@
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import stats
+
+import expfam_bregman as eb
+from expfam_bregman import bayes
+from expfam_bregman.bayes.export import build
+from expfam_bregman.bayes.observations import observe
+from expfam_bregman.bayes.priors import variables
+
+
+def test_the_exported_log_likelihood_is_ours(case):
+    mixture, X, per_row = case
+    observed = observe(*case)
+    model, starts = build(observed, variables(observed.model, observed.fit), observed.rows)
+    y = model["y"]
+    terms = y if "sample_weight" in per_row else pm.logp(y, model.rvs_to_values[y])
+    theirs = terms.eval({model[name]: values for name, values in starts.items()})
+    if "sample_weight" in per_row:
+        assert abs(theirs - mixture.log_likelihood_) < 1e-9
+    else:
+        np.testing.assert_allclose(theirs, mixture.score_samples(X, **per_row), rtol=0, atol=1e-9)
+
+
+def test_pymc_can_score_and_simulate_whole_rows(fitted):
+    mixture, X, _ = fitted("poisson")
+    model = bayes.to_pymc(mixture, X, verbose=False)
+    assert model.named_vars_to_dims["means"] == ("component", "column")
+    fit = pm.do(model, {"weights": mixture.weights_, "means": mixture.means_})
+    assert fit.compile_logp([fit["y"]])({}) == pytest.approx(mixture.log_likelihood_, abs=1e-9)
+    rows = pm.draw(fit["y"], 50, random_seed=0).reshape(-1, 2)
+    assert np.corrcoef(rows.T)[0, 1] == pytest.approx(np.corrcoef(X.T)[0, 1], abs=0.1)
+
+
+def test_the_prior_of_covariances_is_inverse_wishart(fitted):
+    mixture, X, _ = fitted("gaussian tied")
+    scale = [[2.0, 0.7], [0.7, 1.0]]
+    priors = {"covariances": bayes.Prior("InverseWishart", nu=5, scale=scale)}
+    model = bayes.to_pymc(mixture, X, priors=priors, verbose=False)
+    ours = pm.draw(model["covariances"], 800, random_seed=0).reshape(-1, 4)
+    theirs = stats.invwishart(5, scale).rvs(4000, random_state=0).reshape(-1, 4)
+    assert stats.ks_2samp(ours, theirs).pvalue.min() > 0.005
+
+
+def test_priors_are_printed_and_can_be_replaced(fitted, capsys):
+    mixture, X, _ = fitted("poisson")
+    model = bayes.to_pymc(
+        mixture, X, priors={"means": bayes.Prior("LogNormal", mu=1, sigma=[2, 3])}
+    )
+    assert "means ~ LogNormal(mu=1, sigma=[2, 3])" in capsys.readouterr().err
+    expected = stats.lognorm([2, 3], scale=np.e).logpdf(mixture.means_)
+    np.testing.assert_allclose(pm.logp(model["means"], mixture.means_).eval(), expected)
+
+
+@pytest.mark.parametrize(
+    ("priors", "message"),
+    [
+        ({"rates": bayes.Prior("Gamma", alpha=1, beta=1)}, "variables are weights, means"),
+        ({"means": bayes.Prior("Gamma", alpha=-1, beta=1)}, "alpha must lie in"),
+        ({"means": bayes.Prior("Gamma", alpha=[1, 2, 3], beta=1)}, "must have shape"),
+        ({"weights": bayes.Prior("Dirichlet", a=[1, 2])}, "Components share one prior"),
+        ({"means": bayes.Prior("Gama", alpha=1)}, "no distribution 'Gama'"),
+    ],
+)
+def test_bad_priors_are_refused(fitted, priors, message):
+    with pytest.raises(ValueError, match=message):
+        bayes.to_pymc(*fitted("poisson")[:2], priors=priors)
+
+
+def test_nuts_agrees_with_gibbs(fitted, agreement):
+    mixture, X, per_row = fitted("exponential censored")
+    # These units would defeat a sampler that takes the scales for one.
+    X = X * 1e9
+    mixture = eb.Mixture(2, "exponential", random_state=0).fit(X, **per_row)
+    options = {"random_state": 0, "verbose": False, "n_jobs": 1, **per_row}
+    with pytest.warns(match="effective sample size"):
+        nuts = bayes.sample(mixture, X, "nuts", 100, 1, tune=20, **options)
+    assert nuts.attrs["divergences"] == 0
+    assert agreement(nuts, bayes.sample(mixture, X, **options)) < 3.5
+
+
+def test_an_edited_model_keeps_its_own_variables(fitted):
+    mixture, X, _ = fitted("poisson")
+
+    def pooled(name, dims):
+        return pm.Exponential(name, scale=pm.HalfNormal("scale", 10), dims=dims)
+
+    model = bayes.to_pymc(mixture, X, priors={"means": pooled}, verbose=False)
+    with model:
+        pm.Deterministic("ratio", model["means"][:, 0] / model["means"][:, 1], dims="component")
+    with pytest.warns(match="did not converge"):
+        tree = bayes.sample(mixture, X, "auto", 10, 1, 0, model=model, tune=10, verbose=False)
+    posterior = tree["posterior"]
+    assert (tree.attrs["sampler"], posterior["scale"].shape) == ("nuts", (1, 10))
+    means = posterior["means"].to_numpy()
+    np.testing.assert_allclose(posterior["ratio"], means[..., 0] / means[..., 1])
+    np.testing.assert_allclose(means.mean(axis=(0, 1)), mixture.means_, rtol=0.1)
