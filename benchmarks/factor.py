@@ -12,6 +12,7 @@ import resource
 import warnings
 from bisect import bisect_left
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -180,19 +181,17 @@ def shapes(folder):
 
 
 def memory(folder):
-    """Run this part alone: the peak is that of the whole process, the matrix included."""
-    X = documents(100_000, 50_000, 16, 10_300_000)
+    """Each fit has its own process, whose peak includes the interpreter and the matrix."""
+    with get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        rows = pool.imap(large_fit, ["BregmanNMF", "BregmanCoclustering"])
+        print_table(["100,000 × 50,000, k = 16", "non-zeros", "s", "peak, GB"], rows)
 
-    def rows():
-        for model in (
-            eb.BregmanNMF(16, random_state=0),
-            eb.BregmanCoclustering(16, random_state=0),
-        ):
-            seconds = best_time(partial(model.fit, X), 1)[0]
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-            yield type(model).__name__, f"{X.nnz:,}", f"{seconds:.1f}", model.n_iter_, f"{peak:.2f}"
 
-    print_table(["100,000 × 50,000", "non-zeros", "s", "iterations", "peak so far, GiB"], rows())
+def large_fit(name):
+    X, model = documents(100_000, 50_000, 16, 10_300_000), getattr(eb, name)(16, random_state=0)
+    seconds = best_time(partial(model.fit, X), 1)[0]
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    return name, f"{X.nnz:,}", f"{seconds:.1f}", f"{peak:.2f}"
 
 
 def quality(folder):
@@ -226,7 +225,7 @@ if __name__ == "__main__":
         f.__name__: f for f in (dense, squared, cocluster, shapes, memory, quality)
     }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=[name for name in parts if name != "memory"])
+    parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--data", type=Path)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")

@@ -12,6 +12,7 @@ from expfam_bregman.convex.legendre import Separable
 from expfam_bregman.factor.inputs import as_dense, stored, transposed, with_entries
 
 _ROUNDING = 1e-12
+_PIECE = 2**16  # Entries that φ is applied to at once, which keeps its temporaries small.
 
 
 def pool(matrix: Matrix, labels: Array, count: int) -> Array:
@@ -19,7 +20,7 @@ def pool(matrix: Matrix, labels: Array, count: int) -> Array:
     if not sparse.issparse(matrix):
         return matrix @ (labels[:, None] == np.arange(count)).astype(float)
     # The conversion adds repeated entries, in one pass whatever the number of clusters.
-    pooled = labels.astype(matrix.indices.dtype).take(matrix.indices)
+    pooled = labels.astype(matrix.indices.dtype)[matrix.indices]
     return sparse.csr_array(
         (matrix.data, pooled, matrix.indptr), (matrix.shape[0], count)
     ).toarray()
@@ -165,9 +166,13 @@ class Table:
         """Σ w·φ(x) over each row, and the sum of the sizes of its terms."""
         (x, e, _), ones = self._parts, np.ones(self.shape[1])
         at_zero = self.generator.value(np.zeros(1))[0] if e is None and sparse.issparse(x) else 0.0
-        terms = self._weighted(self.generator.value(stored(x)) - at_zero)
-        rest = at_zero * self.margins.weight[:, 0]
-        return terms @ ones + rest, abs(terms) @ ones + np.abs(rest)
+        entries = stored(x).copy(order="K")
+        for piece in np.array_split(entries.ravel(order="K"), entries.size // _PIECE + 1):
+            piece[:] = self.generator.value(piece) - at_zero
+        terms, rest = self._weighted(entries), at_zero * self.margins.weight[:, 0]
+        potential = terms @ ones + rest
+        np.abs(stored(terms), out=stored(terms))
+        return potential, terms @ ones + np.abs(rest)
 
     def pooled(self, labels: Array, count: int) -> Sums:
         """The sums of each row over each cluster of columns, (n, count)."""

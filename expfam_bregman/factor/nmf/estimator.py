@@ -22,6 +22,10 @@ from expfam_bregman.factor.nmf.losses import Penalty, choose_loss
 from expfam_bregman.factor.nmf.solver import Alternation, Factors, Side, levelled_off
 
 _RANDOM_STARTS = 4
+_TOL = 1e-4
+# At that tolerance the factors may still be a few percent from their limit, so a fit goes on while
+# it is cheap: for this many entries × components × iterations, which is under a second.
+_CHEAP_WORK = 2 * 10**8
 
 
 class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -47,8 +51,9 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         "svd" starts from the leading singular vectors in the metric of the divergence.
     max_iter : int
         The most updates of both factors for each start.
-    tol : float
-        Stop when ten iterations lower the objective by less than this share of it.
+    tol : float or "auto"
+        Stop when ten iterations lower the objective by less than this share of it. "auto" is 1e-6
+        while the fit is cheap, and 1e-4 after that.
     random_state, n_jobs, verbose
         The seed, the number of threads (all cores by default), and whether to report progress.
 
@@ -88,7 +93,7 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         n_init: int | str = "auto",
         init: Any = "svd",
         max_iter: int = 1000,
-        tol: float = 1e-4,
+        tol: float | str = "auto",
         random_state: Seed = None,
         n_jobs: int | None = None,
         verbose: bool | None = None,
@@ -136,7 +141,7 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
     def _fit(self, X: Matrix) -> Array:
         k, max_iter = check_count(self.n_components, "n_components"), self.max_iter
-        stop = levelled_off(check_number(self.tol, "tol"))
+        tol = _TOL if self.tol == "auto" else check_number(self.tol, "tol")
         check_count(max_iter, "max_iter")
         chosen = inputs.entrywise_divergence(self.divergence, "NMF")
         if not chosen.domain.low <= 0 < chosen.domain.high:
@@ -156,6 +161,8 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             rows, factor = self._side(X, (d * l1, d * l2))
             columns, _ = self._side(X.T, (n * l1, n * l2))
             solver = Alternation(rows, columns)
+            cheap = min(_CHEAP_WORK // rows.work(k), max_iter // 3) if self.tol == "auto" else 0
+            stop = levelled_off(tol, cheap)
 
             def solve(job: tuple[Any, np.random.Generator]) -> Run[Factors]:
                 state = solver.start(*self._start(*job, margins, generator))

@@ -45,6 +45,7 @@ class Loss:
 
     skips_zeros = False  # Whether the implicit zeros of a sparse block cost no time.
     convex = False
+    cost = 10  # Of an iteration, against that of the cheaper steps below.
     block_entries = 2**15
     warm_up = 0  # Cheap steps that pay before Newton's method takes over.
     settled = 1e-9  # After a Newton step that gains less than this share, little is left to gain.
@@ -208,6 +209,7 @@ class SquaredLoss(Loss):
     """Σ (x − mean)²/2 without missing entries: coordinate descent on the shared Gram matrix."""
 
     skips_zeros = convex = True
+    cost = 1
     block_entries = 2**18
     warm_up = 1
     settled = 1.0  # One step is exact.
@@ -239,6 +241,7 @@ class SquaredLoss(Loss):
 class MultiplicativeLoss(Loss):
     """A loss whose gradient is down − up, where codes·up/down is known never to raise it."""
 
+    cost = 1
     block_entries = 2**16
     warm_up = 10
 

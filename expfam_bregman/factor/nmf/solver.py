@@ -1,6 +1,7 @@
 """Alternating descent with momentum, and the codes of rows under a fixed basis."""
 
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Self
 
 import numpy as np
@@ -43,6 +44,13 @@ class Side:
         X = sparse.csr_array(X) if sparse.issparse(X) else np.ascontiguousarray(X)
         blocks = split(X, n_components, kind.block_entries, kind.skips_zeros)
         return cls(blocks, kind, generator, penalty, n_jobs)
+
+    def work(self, n_components: int) -> int:
+        """The cost of an iteration, in entries × components under the cheapest losses."""
+        visited = (
+            len(b.values) if self.kind.skips_zeros else prod(b.X.shape) for _, b in self.blocks
+        )
+        return max(1, sum(visited) * n_components * self.kind.cost)
 
     def loss(self, basis: Array) -> Loss:
         return self.kind(self.generator, basis, self.penalty)
@@ -189,15 +197,17 @@ def _extrapolate(new: Array, old: Array, momentum: float, geometric: bool) -> Ar
     return ahead
 
 
-def levelled_off(tol: float) -> Stop:
+def levelled_off(tol: float, fussy_until: int = 0) -> Stop:
     """Stop when ten iterations gain at most ``tol`` of the objective.
 
-    An exact fit would never meet that, so the objective counts as at least ``tol`` of the first.
+    For the first ``fussy_until`` iterations the bar is a hundredth of that. An exact fit would
+    never meet it, so the objective counts as at least ``tol`` of the first.
     """
 
     def stop(state: Factors, history: list[float]) -> bool:
         if state.stalled or len(history) <= _WINDOW:
             return state.stalled
-        return history[-1 - _WINDOW] - history[-1] <= tol * max(history[-1], tol * history[0])
+        bar = tol / 100 if len(history) <= fussy_until else tol
+        return history[-1 - _WINDOW] - history[-1] <= bar * max(history[-1], tol * history[0])
 
     return stop  # type: ignore[return-value]
