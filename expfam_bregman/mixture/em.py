@@ -124,6 +124,9 @@ def step(sweep: Sweep, tol: float, state: State) -> State:
     old, accelerate = state.climbers, state.climbers.moves.shape[1] > 0
     with np.errstate(all="ignore"):
         proposal, ahead, length = _propose(sweep, old) if accelerate else (old.image, 0.0, 0.0)
+        if accelerate and np.all(ahead < 1e-8 * tol):
+            # Separate components reach their fixed point exactly, and need no pass to confirm it.
+            return _advance(state, old, np.ones(len(old), bool))
         # A Newton M-step can overshoot, so even a plain step may need shortening.
         halvings = np.maximum(old.failures - accelerate, 0)[:, None, None]
         if halvings.any():
@@ -131,7 +134,7 @@ def step(sweep: Sweep, tol: float, state: State) -> State:
             proposal = np.where(halvings > 0, shorter, proposal)
         log_likelihood, image = sweep(proposal)
         gain = log_likelihood - old.log_likelihood
-        taken = gain >= -_NOISE * (1 + np.abs(log_likelihood))
+        taken = np.isfinite(log_likelihood) & (gain >= -_NOISE * (1 + np.abs(log_likelihood)))
         if accelerate:
             # A slow direction only shows after several steps, so early estimates are too low.
             remaining = np.maximum(ahead * (1 + 1000 / (1 + state.n_iter) ** 2), gain)
@@ -158,7 +161,10 @@ def step(sweep: Sweep, tol: float, state: State) -> State:
         )
     # Two estimates in a row must agree. If no step however short gains, rounding is all there is.
     settled = taken & (np.maximum(new.remaining, old.remaining / 30 if accelerate else 0) < tol)
-    done = settled | (new.failures > _HALVINGS)
+    return _advance(state, new, settled | (new.failures > _HALVINGS))
+
+
+def _advance(state: State, new: Climbers, done: Array) -> State:
     fits = replace(state.fits, **{name: a.copy() for name, a in vars(state.fits).items()})
     fits.theta[new.number], fits.log_likelihood[new.number] = new.theta, new.log_likelihood
     fits.n_iter[new.number], fits.converged[new.number] = state.n_iter + 1, done

@@ -50,7 +50,7 @@ class Model:
                 slots[-1][name] = slice(end, end := end + values.size), values.shape
         return slots
 
-    @property
+    @cached_property
     def width(self) -> int:
         return max(span.stop for span, _ in self._slots[-1].values())
 
@@ -65,9 +65,10 @@ class Model:
     def pack(self, weights: Array, parameters: Sequence[Parameters]) -> Array:
         theta = np.empty((*weights.shape, self.width))
         theta[..., 0] = weights
-        for views, given in zip(self.unpack(theta), parameters, strict=True):
-            for name, view in views.items():
-                view[...] = given[name]
+        for slots, given in zip(self._slots, parameters, strict=True):
+            for name, (span, shape) in slots.items():
+                values = given[name]
+                theta[..., span] = values.reshape(*values.shape[: values.ndim - len(shape)], -1)
         return theta
 
     def each(self, method: str, theta: Array) -> list[Any]:

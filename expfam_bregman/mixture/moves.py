@@ -1,5 +1,7 @@
 """Out of a local optimum: take away a component that is hardly missed, and put it to better use."""
 
+from functools import cached_property
+
 import numpy as np
 
 from expfam_bregman._types import Array
@@ -16,20 +18,35 @@ class Moves:
     """
 
     def __init__(self, starts: Starts, theta: Array) -> None:
-        self.starts, self.geometry, self.rng = starts, starts.geometry, starts.rng
+        self.starts, self.geometry, self.rng, self.theta = (
+            starts,
+            starts.geometry,
+            starts.rng,
+            theta,
+        )
         self.w = self.geometry.w / len(self.geometry.w)
         self.scores = self._scores(theta[None])
-        self.memberships = self._shared(self.scores.copy())[0][0]
+        (self.memberships,), (self.densities,) = self._shared(self.scores.copy())
         self.losses = np.log1p(-np.minimum(theta[:, 0], 1 - 1e-12))
         self.losses -= np.log(np.maximum(1 - self.memberships, 1e-16)) @ self.w
-        alone = self.scores[0] - np.log(theta[:, :1])
+
+    def least_loss(self) -> float:
+        """The loss without the least missed component, once the others have taken over its rows."""
+        kept = np.sort(np.argsort(self.losses)[1:])
+        fewer = self.starts.fitted(self._shared(np.ascontiguousarray(self.scores[:, kept]))[0])
+        return float((self.densities - self._shared(self._scores(fewer))[1][0]) @ self.w)
+
+    @cached_property
+    def splits(self) -> tuple[Array, Array]:
+        """For each component the gain of its better split, and the memberships of one half."""
+        alone = self.scores[0] - np.log(self.theta[:, :1])
         gains, halves = zip(
             self._split(self._halves(self.memberships, n_steps=3), alone),
             self._split(self._tails(alone), alone),
             strict=True,
         )
-        self.gains = np.maximum(*gains)
-        self.halves = np.where((gains[0] >= gains[1])[:, None], *halves) * self.memberships
+        half = np.where((gains[0] >= gains[1])[:, None], *halves)
+        return np.maximum(*gains), half * self.memberships
 
     def _split(self, halves: Array, alone: Array) -> tuple[Array, Array]:
         """A few steps of EM inside each component: what they gain, and one of the halves."""
@@ -69,16 +86,16 @@ class Moves:
 
     def best(self, count: int) -> Array:
         """Starts for the most promising pairs of a component to remove and one to split."""
-        k = len(self.gains)
-        # Splits are ranked first: a loss that is measured without refitting is far too large.
-        places = np.argsort(np.argsort(self.losses))[:, None] + np.argsort(np.argsort(-self.gains))
+        k, (gains, halves) = len(self.theta), self.splits
+        # By rank, since a loss that is measured without refitting is far too large.
+        places = np.argsort(np.argsort(self.losses))[:, None] + np.argsort(np.argsort(-gains))
         pairs = np.argsort(places + 2 * k * np.eye(k), axis=None, kind="stable")
         removed, hosts = np.divmod(pairs[: min(count, k * (k - 1))], k)
-        return self._moved(removed, self.halves[hosts])
+        return self._moved(removed, halves[hosts])
 
     def random(self, count: int) -> Array:
         """Starts in which any component takes half of any other, or the rows around an outlier."""
-        removed, hosts = self.rng.integers(len(self.gains), size=(2, count))
+        removed, hosts = self.rng.integers(len(self.theta), size=(2, count))
         members = self.memberships[hosts]
         taken = self._halves(members, n_steps=0)[:, 1] * members
         if (lone := removed == hosts).any():
@@ -91,7 +108,7 @@ class Moves:
     def _moved(self, removed: Array, taken: Array) -> Array:
         starts = []
         for batch in self.starts.batches(len(removed)):
-            gone = (np.arange(len(self.gains)) == removed[batch, None])[..., None]
+            gone = (np.arange(len(self.theta)) == removed[batch, None])[..., None]
             rest = self._shared(np.where(gone, -np.inf, self.scores))[0]
             new = taken[batch, None]
             starts.append(self.starts.fitted(np.where(gone, new, rest * (1 - new))))

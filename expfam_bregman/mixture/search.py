@@ -151,11 +151,7 @@ class Search:
             if arena is arenas[-1] and len(theta) == 1 and not isinstance(arena.rows, Block):
                 break
             fits = arena.race(theta, self.judge)
-            if (
-                isinstance(arena.rows, Block)
-                and settings.n_init is None
-                and counts[0] < n_starts / 3
-            ):
+            if isinstance(arena.rows, Block) and settings.n_init is None:
                 fits = self._rearrange(arena, fits, 3, patience=0)
             merit = self.judge.merit(fits, arena.n)
             leaders, counts = arena.leaders(merit), np.r_[counts, np.ones(len(fits) - len(theta))]
@@ -178,15 +174,14 @@ class Search:
     def _rearrange(self, arena: Arena, fits: Fits, count: int, patience: int) -> Fits:
         """Add rounds of moves from the best fit, until ``patience`` rounds in a row gain nothing.
 
-        Without patience, a round is only run if some component is evidently two, or hardly one.
+        Without patience, only the few best moves are tried.
         """
         idle = 0
         for _ in range(5 + self.settings.k):
             self.settings.progress.stage = f"racing {len(fits) + count} starts"
             merit = self.judge.merit(fits, arena.n)
             moves = Moves(arena.starts, fits.theta[merit.argmax()])
-            chance = (3 + self.model.n_parameters(2) - self.model.n_parameters(1)) / arena.n
-            if not patience and moves.gains.max() < chance < moves.losses.min() / 3:
+            if not (arena.exact and patience) and self._is_sound(arena, moves, quick=not patience):
                 break
             theta = [moves.best(count // (4 if idle else 2) if patience else count)]
             if patience:
@@ -198,6 +193,11 @@ class Search:
             if idle >= max(patience, 1):
                 break
         return fits
+
+    def _is_sound(self, arena: Arena, moves: Moves, quick: bool) -> bool:
+        """Whether every component is needed and, unless ``quick``, none is evidently two."""
+        chance = (3 + self.model.n_parameters(2) - self.model.n_parameters(1)) / arena.n
+        return moves.least_loss() > 3 * chance and (quick or moves.splits[0].max() < chance)
 
     def finish(self, theta: Array) -> Outcome:
         """Climb all the way on all rows, and keep the best, with its components by weight."""

@@ -111,16 +111,19 @@ class Starts:
 
     def fitted(self, memberships: Array) -> Array:
         """The M-step, on memberships softened so that none starts empty or on a boundary."""
-        rows, w = self.rows, self.rows.w
-        shares = (memberships + 0.05 / len(w)) * w
-        theta = self.model.pooled(*shares.shape[:2])
-        # Direct sums are taken about the last estimate, so they are only accurate the second time.
-        for again in False, True:
-            with np.errstate(all="ignore"):
-                plan = Plan(self.model, theta)
-                if again and plan.is_linear.all():
-                    break
+        model, rows = self.model, self.rows
+        # Measurements need only a few rows for that, and zero shares save work.
+        stride = 1 if any(p.family.discrete for p in model.parts) else 1 + len(rows.w) // 128
+        shares = memberships * rows.w
+        shares[..., ::stride] += 0.05 * stride / len(rows.w) * rows.w[::stride]
+        theta = model.pooled(*shares.shape[:2])
+        with np.errstate(all="ignore"):
+            for _ in range(2):
+                plan = Plan(model, theta)
                 theta = plan.maximize(plan.accumulate(rows, shares))
+                # Sums about a point many widths away have cancelled, and are taken again.
+                if np.abs((theta - plan.theta) * model.scales(theta))[..., 1:].max() < 1e8:
+                    break
         return theta
 
     def around(self, theta: Array) -> Array:

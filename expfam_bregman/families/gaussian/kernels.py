@@ -28,6 +28,15 @@ def factor(covariances: Array, floors: Array) -> tuple[Array, Array, Array]:
                     rest -= lower[i, m] * lower[j, m]
                 lower[i, j] = rest * inverse[j, j]
             own = matrix[i, i]
+            if rest < -1e-9 * abs(own):
+                # Correlations that no covariance can have are scaled back, or errors would explode.
+                shrink = (
+                    np.sqrt(max(own + max(rest, -own / 2), 0.0) / (own - rest)) if own > 0 else 0.0
+                )
+                for j in range(i):
+                    lower[i, j] *= shrink
+                    matrix[i, j] = matrix[j, i] = shrink * matrix[i, j]
+                rest = own - shrink**2 * (own - rest)
             applied[c, i] = max(floors[0, i], min(floors[1, i], 1e-6 * own), 1e-14 * own)
             if not rest >= applied[c, i]:
                 matrix[i, i] = (own - rest) + applied[c, i]
