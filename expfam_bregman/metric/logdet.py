@@ -196,10 +196,11 @@ def _update_and_apply(
             m0, m1 = load(M, at) + c0 * along, load(M, at + lines) + c1 * along
             m2, m3 = load(M, at + 2 * lines) + c2 * along, load(M, at + 3 * lines) + c3 * along
             store(out, j, load(out, j) + (v0 * m0 + v1 * m1 + v2 * m2 + v3 * m3))
-            store(M, at, m0)
-            store(M, at + lines, m1)
-            store(M, at + 2 * lines, m2)
-            store(M, at + 3 * lines, m3)
+            if c != 0:  # A constraint that held has changed nothing.
+                store(M, at, m0)
+                store(M, at + lines, m1)
+                store(M, at + 2 * lines, m2)
+                store(M, at + 3 * lines, m3)
     for j in range(len(v)):
         total += v[j] * out[j]
     return total
