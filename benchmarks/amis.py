@@ -1,6 +1,6 @@
 """AM-IS: Newton against iterative scaling, a million cells, and the estimators at three sizes.
 
-Run ``python -m benchmarks.amis [scaling] [memory] [estimators]``. With no argument, all run.
+Run ``python -m benchmarks.amis [PART ...]`` with any of the keys of ``PARTS``; by default all.
 """
 
 import resource
@@ -10,7 +10,8 @@ from functools import partial
 from multiprocessing import get_context
 
 import numpy as np
-from sklearn.datasets import make_blobs
+from sklearn.datasets import load_iris, load_wine, make_blobs, make_circles
+from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
 import expfam_bregman as eb
@@ -58,18 +59,36 @@ def against_scaling():
             )
 
 
-def million_cells(name):
+def one_projection():
+    for label, (features, empirical, _) in [
+        ("latent classes, 32 × 10", latent_classes()),
+        ("random features, 300 × 8", random_features()),
+    ]:
+        for name in GENERATORS:
+            model = eb.AdditiveModel(features, name)
+            p = model.backward(np.zeros(model.n_features), empirical)
+            job = partial(model.forward, model.moments(p), tol=1e-10, max_iter=100_000)
+            (fast, newton), (slow, scaling) = (
+                best_time(partial(job, method=method), budget=0.1)
+                for method in ["newton", "scaling"]
+            )
+            objectives = (model.objective(p, fit.multipliers) for fit in [newton, scaling])
+            steps = f"{newton.n_iter} and {scaling.n_iter}"
+            yield label, name, steps, f"{slow / fast:.0f}×", *(f"{b:.9f}" for b in objectives)
+
+
+def million_cells(name, max_iter):
     features, empirical, _ = random_features(250_000, 4, 50)
-    job = partial(eb.amis, features, empirical, name, tol=1e-8, random_state=0)
+    job = partial(eb.amis, features, empirical, name, tol=1e-8, max_iter=max_iter, random_state=0)
     seconds, fit = best_time(job, repeats=1)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     return name, f"{seconds:.1f}", fit.n_iter, f"{fit.residual:.0e}", f"{peak:.2f}"
 
 
 def memory():
-    for name in ["kl", "itakura_saito"]:
+    for name, max_iter in [("kl", 100), ("itakura_saito", 1)]:
         with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-            yield fresh.submit(million_cells, name).result()
+            yield fresh.submit(million_cells, name, max_iter).result()
 
 
 def estimators():
@@ -86,14 +105,36 @@ def estimators():
             yield f"{n:,}", label, f"{fit:.2f}", f"{predict:.3f}", f"{model.score(data):.4f}"
 
 
+def boosting():
+    apart = make_blobs(600, centers=[[0] * 5, [6, 0, 0, 0, 0]], random_state=0)
+    rings = make_circles(600, noise=0.05, factor=0.4, random_state=0)
+    fixed = {"wine": load_wine(return_X_y=True), "iris": load_iris(return_X_y=True)}
+    fixed |= {"one column of five": apart, "rings": rings}
+    cases = {"blobs": [(*make_blobs(300, random_state=seed), 0) for seed in range(50)]}
+    cases |= {name: [(*data, seed) for seed in range(10)] for name, data in fixed.items()}
+    for name, runs in cases.items():
+        scores = [
+            adjusted_rand_score(
+                y, eb.BoostedClustering(y.max() + 1, random_state=seed).fit_predict(X)
+            )
+            for X, y, seed in runs
+        ]
+        yield name, f"{min(scores):.2f}", f"{np.median(scores):.2f}"
+
+
 PARTS = {
     "scaling": (
         ["cells × features", "divergence", "Newton, ms", "scaling, ms", "ratio"]
         + [f"{side} objective (residual)" for side in ["Newton's", "scaling's"]],
         against_scaling,
     ),
+    "projection": (
+        ["cells × features", "divergence", "steps", "ratio", "Newton's objective", "scaling's"],
+        one_projection,
+    ),
     "memory": (["10⁶ cells × 50", "seconds", "iterations", "residual", "peak GiB"], memory),
     "estimators": (["rows", "estimator", "fit, s", "predict, s", "score"], estimators),
+    "boosting": (["data", "least adjusted Rand index", "median"], boosting),
 }
 
 if __name__ == "__main__":

@@ -42,7 +42,9 @@ class Settings:
     def shortened(self) -> "Settings":
         """Enough to tell good starts from bad. The LMB rule needs them nearer their limits."""
         tol, most = (1e-4, 25) if self.select == "fit" else (1e-6, 200)
-        return replace(self, tol=max(self.tol, tol), max_iter=min(self.max_iter, most))
+        # The tolerance also sets how exact each projection is, and plain iterates must stay so.
+        tol = max(self.tol, tol) if self.accelerate else self.tol
+        return replace(self, tol=tol, max_iter=min(self.max_iter, most))
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,8 @@ def alternate(
     def plain(state: State) -> State:
         # Newton's last digits are nearly free. Scaling's are not, and the next target will differ.
         rough = settings.forward == "scaling" and settings.tol > 0 and state is not initial
-        tol = state.residual / 10 if rough else min(1e-12, state.residual / 100)
+        exact = min(max(settings.tol, 1e-10), state.residual) / 100
+        tol = state.residual / 10 if rough else exact
         found, residual = problem.model.match(
             state.target, state.multipliers, settings.forward, tol, most
         )

@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from expfam_bregman._types import Array
-from expfam_bregman.convex.generators import Entropy
+from expfam_bregman.convex.generators import Entropy, Square
 from expfam_bregman.convex.legendre import Separable
 from expfam_bregman.convex.roots import solve_increasing
 
@@ -23,6 +23,9 @@ def project_backward(
         p *= (empirical / (p @ weights_z))[:, None]
         return p
     level = empirical / weights_z.sum()
+    if isinstance(generator, Square):  # A shift adds the same to every cell.
+        p = generator.conjugate.gradient(natural)
+        return p + (level - p @ weights_z / weights_z.sum())[:, None]
     free = generator.domain.interior.contains(level)
     p = np.repeat(level[:, None], len(weights_z), axis=1)
     natural = natural[free]

@@ -117,8 +117,8 @@ class BoostedClustering(ClusterMixin, BaseEstimator):
     Cluster k has probability q₀(y)·exp(Σ λ·1[yⱼ ≤ t]) over quantile bins, where q₀ is the product
     of the marginals. Each round computes memberships and gives every cluster the stumps that most
     lower the generalised KL divergence. Only ranks matter to the model, so it resists outliers and
-    skew. It sees only dependence between columns: it cannot find rings, or clusters that differ in
-    one column alone.
+    skew. It sees only dependence between columns: it cannot find rings, and clusters that differ in
+    one column alone are found only if a start happens on them.
 
     Parameters
     ----------

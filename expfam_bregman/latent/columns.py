@@ -162,6 +162,8 @@ def _describe(
     """
     name, ready = values.name, "polynomial" if basis == "auto" else basis
     degree = DEGREES[ready] if degree is None else degree
+    if values.dtype.kind in "mM":
+        raise ValueError(f"Column {name!r} holds dates or times. Convert it to numbers or drop it.")
     if not is_numeric_dtype(values):
         declared = isinstance(values.dtype, pd.CategoricalDtype)
         labels = (

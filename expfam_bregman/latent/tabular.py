@@ -115,7 +115,8 @@ class Table:
         columns = self.basis.columns
         n_discrete = math.prod(c.n_levels for c in columns if isinstance(c, Discrete))
         grids.check_size(n_discrete, n_discrete, _REMEDY)
-        n = self.n_nodes or grids.nodes_per_axis(1e4 / n_discrete, sum(self.continuous), 8, 128)
+        budget = 2500 if order == 1 else 10_000  # Bins are solved on, nodes only integrated on.
+        n = self.n_nodes or grids.nodes_per_axis(budget / n_discrete, sum(self.continuous), 8, 128)
         grids.check_size(n, n, _REMEDY)
         panels = Panels(np.linspace(-1, 1, math.ceil(n / order) + 1), order)
         axes = (

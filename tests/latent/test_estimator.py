@@ -147,6 +147,7 @@ def test_doubtful_fits_come_with_a_warning():
         ([[1.0], [np.inf]], {}, "row 1, column 0 is inf"),
         (load_wine().data, {"divergence": "bernoulli"}, "too large for memory.*'kl'"),
         (pd.DataFrame({"id": [f"row {i}" for i in range(300)]}), {}, "'id' has 300 distinct"),
+        (pd.DataFrame({"day": pd.date_range("2020", periods=4)}), {}, "'day' holds dates"),
         (G, {"bounds": {0: (0, 20)}}, "bounds of column 0"),
         (G, {"discrete": ["age"]}, "no column 'age'"),
         (G, {"features": "splines"}, "features must be one of"),

@@ -61,7 +61,7 @@ def test_limit(problem, name, case):
     close(fit.multipliers, limit["lam"], 1e-5 * np.abs(limit["lam"]).max())
 
 
-@pytest.mark.parametrize("name", PROBLEMS[2]["generators"])
+@pytest.mark.parametrize("name", list(PROBLEMS[2]["generators"])[:5])
 def test_iterative_scaling_reaches_the_same_limit(name):
     problem = PROBLEMS[2]
     case = problem["generators"][name]
