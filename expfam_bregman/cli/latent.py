@@ -99,7 +99,7 @@ def latent(
             "Divergence": name,
             "Rows": len(table.frame),
             "Log-likelihood": model.log_likelihood_,
-            "Fit, B(p; q)": model.objective_,
+            "Objective": model.objective_,
             "LMB score, B(q; q0)": model.divergence_to_q0_,
             "Residual": f"{model.residual_:.1e} after {model.n_iter_} iterations",
         }

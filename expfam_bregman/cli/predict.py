@@ -44,6 +44,8 @@ def _expected(model: Any) -> dict[Any, Any]:
     from expfam_bregman.engine.columns import Columns
 
     columns = getattr(model, "columns_", None)
+    if isinstance(model, eb.LatentBregman):
+        return model.levels_
     if not isinstance(columns, Columns):
         return dict.fromkeys(getattr(model, "feature_names_in_", range(model.n_features_in_)))
     levels = dict(zip(columns.names, columns.levels, strict=True))

@@ -178,6 +178,14 @@ class LatentBregman(DensityMixin, BaseEstimator):
         values = np.column_stack([self.weights_, self._profiles])
         return pd.DataFrame(values, columns=["weight", *self._profile_names]).rename_axis("class")
 
+    @property
+    def levels_(self) -> dict[Any, tuple[str, ...] | None]:
+        """Each column's labels if it holds text, or else None."""
+        return {
+            c.name: c.levels if isinstance(c, Discrete) and c.is_text else None
+            for c in self.columns_
+        }
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.string = True
@@ -297,7 +305,8 @@ class LatentBregman(DensityMixin, BaseEstimator):
             if isinstance(column, Discrete) and column.is_text:
                 codes = column.encode(frame.iloc[:, j]).astype(int)
                 self._profile_names += [f"{column.name}={level}" for level in column.levels]
-                parts.append([np.bincount(codes, own, column.n_levels) for own in mass.T])
+                shares = [np.bincount(codes, own, column.n_levels) for own in mass.T]
+                parts.append(np.round(shares, 12))
             else:
                 self._profile_names.append(str(column.name))
                 parts.append(frame.iloc[:, j].to_numpy(dtype=float) @ mass)

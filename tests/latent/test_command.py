@@ -37,6 +37,8 @@ def test_the_report_the_rows_and_the_saved_model(survey, tmp_path, capsys):
     labels = pd.read_csv(rows)["class"].tolist()
     assert labels == [1, 0, 0, 0] * 50
     assert eb.load(saved).predict(pd.read_csv(survey)).tolist() == labels
+    assert main(["predict", str(saved), survey, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["cluster"] == labels
 
 
 def test_a_gap_is_refused_by_its_line(tmp_path, capsys):
