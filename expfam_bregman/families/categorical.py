@@ -30,7 +30,7 @@ class Categorical(Multinomial):
     Its statistic is the label's indicator vector, and its means are the probabilities of the
     levels, column after column. ``log_prob`` takes an indicator vector or a level's number.
 
-    >>> float(np.exp(Categorical().log_prob(2, [0.25, 0.25, 0.5])))
+    >>> round(float(np.exp(Categorical().log_prob(2, [0.25, 0.25, 0.5]))), 9)
     0.5
     """
 

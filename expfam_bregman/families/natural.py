@@ -19,6 +19,7 @@ from expfam_bregman.families.emission import (
     FLOOR,
     Emission,
     Parameters,
+    Unknown,
     View,
     in_pieces,
     observed,
@@ -139,7 +140,7 @@ class NaturalEmission(Emission):
 
     def log_carrier(self, block: Block) -> Array:
         X, m = block.X, self.family.multiplier(block.extras)
-        if sparse.issparse(X) and not self.survey.has_gaps:
+        if sparse.issparse(X) and self.family.support.contains(0.0) and not self.survey.has_gaps:
             rows = np.repeat(np.arange(len(block)), np.diff(X.indptr))
             at_zero = self.family.log_carrier(np.zeros(len(block)), 1.0 if m is None else m)
             stored = self.family.log_carrier(X.data, 1.0 if m is None else m[rows])
@@ -185,6 +186,16 @@ class NaturalEmission(Emission):
 
     def units(self, parameters: Parameters) -> Parameters:
         return {"means": (self.scale * self.generator.curvature(parameters["means"])) ** -0.5}
+
+    def unknowns(self) -> dict[str, Unknown]:
+        domain = self.generator.domain
+        label = "probability" if (domain.low, domain.high) == (0, 1) else "mean"
+        return {"means": Unknown("rate" if "exposure" in self.survey.extras else label, domain)}
+
+    def score(self, sums: Array, parameters: Parameters, direct: bool) -> Parameters:
+        means = parameters["means"]
+        excess = sums[..., 1 : 1 + len(self.survey)] - self.counts(sums) * means
+        return {"means": excess * self.generator.curvature(means)}
 
     def widths(self, parameters: Parameters) -> tuple[Array, Array] | None:
         # The likelihood is unbounded if observations sit on an end at which φ is infinite.

@@ -184,7 +184,7 @@ def _propose(sweep: Sweep, old: Climbers) -> tuple[Array, Array, Array]:
     jump, ahead, length = _quasi_newton(em_step, old.moves, old.bends, scales, reach)
     # Stop a tenth short of any boundary: EM takes very long to come back from one.
     edge = sweep.model.constrain(old.image + jump.reshape(old.image.shape) / 0.9)
-    return old.image + 0.9 * (edge - old.image), ahead, length
+    return sweep.model.constrain(old.image + 0.9 * (edge - old.image)), ahead, length
 
 
 @kernel

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from expfam_bregman._types import Array, Seed
 from expfam_bregman.convex.blockwise import Blockwise, BlockwiseDivergence
 from expfam_bregman.convex.divergence import Divergence
+from expfam_bregman.convex.interval import UNIT
 from expfam_bregman.engine.blocks import Source
 from expfam_bregman.engine.checks import as_generator, check_count, check_number
 from expfam_bregman.engine.columns import Columns
@@ -24,9 +25,13 @@ from expfam_bregman.families import registry
 from expfam_bregman.families.base import Family
 from expfam_bregman.families.emission import Parameters
 from expfam_bregman.mixture import fitting
+from expfam_bregman.mixture.inference.evidence import Evidence, errors_on
+from expfam_bregman.mixture.inference.information import Errors
+from expfam_bregman.mixture.inference.summary import Summary, summarize
 from expfam_bregman.mixture.model import Model
+from expfam_bregman.mixture.race import Settings
 from expfam_bregman.mixture.scoring import Scorer
-from expfam_bregman.mixture.search import Outcome, Settings
+from expfam_bregman.mixture.search import Outcome
 
 # For each row: a value, or the name of the column of X that holds it.
 PerRow = ArrayLike | str | None
@@ -84,6 +89,7 @@ class Mixture(DensityMixin, BaseEstimator):
     """
 
     columns_: Columns
+    _uncertainty: Evidence | Errors | None = None
 
     def __init__(
         self,
@@ -167,6 +173,7 @@ class Mixture(DensityMixin, BaseEstimator):
         self.n_parameters_ = model.n_parameters(len(self.theta_))
         self.n_missing_ = int(model.survey.missing.sum())
         self.degenerate_ = bool(fitting.defects(model, outcome))
+        self._uncertainty = Evidence.of(data, len(self.theta_))
 
     @property
     def model_(self) -> Model:
@@ -191,12 +198,7 @@ class Mixture(DensityMixin, BaseEstimator):
 
     @property
     def mean_names_(self) -> list[str]:
-        columns = self.model_.columns
-        return [
-            str(name) if levels is None else f"{name}={level}"
-            for name, levels in zip(columns.names, columns.levels, strict=True)
-            for level in levels or [None]
-        ]
+        return self.model_.columns.mean_names
 
     def _parts_with(self, name: str, *others: str) -> tuple[list[Parameters], Array]:
         """The parts that have a parameter, and the order that sorts their columns."""
@@ -315,6 +317,47 @@ class Mixture(DensityMixin, BaseEstimator):
     def icl(self, X: Any, sample_weight: PerRow = None, **extras: PerRow) -> float:
         """BIC plus twice the entropy of the memberships, which favours separate components."""
         return self.criteria(X, sample_weight, **extras)["icl"]
+
+    def summary(
+        self, X: Any = None, sample_weight: PerRow = None, *, alpha: float = 0.05, **extras: PerRow
+    ) -> Summary:
+        """The estimates, with standard errors from the observed information and 1 − α intervals.
+
+        It needs no data, even after loading. For a large table the information then comes from a
+        sample of the rows, as a note says; pass the fitted ``X`` and its extras to use them all.
+
+        >>> m = Mixture(1, "poisson").fit([[2], [4], [4], [6]])
+        >>> m.summary().table.loc[1, ["estimate", "std_err"]].astype(float).round(3).tolist()
+        [4.0, 1.0]
+        """
+        model, alpha = self.model_, check_number(alpha, "alpha", UNIT.interior)
+        if X is not None:
+            source = self.read(X, sample_weight=sample_weight, **extras)
+            errors = errors_on(model, self.theta_, source)
+        elif sample_weight is not None or any(value is not None for value in extras.values()):
+            raise ValueError("Weights and extras belong to rows, so pass X with them.")
+        elif (kept := self._errors()) is None:
+            raise ValueError("This model was saved without its standard errors. Pass X.")
+        else:
+            errors = kept
+        facts = {"Converged": "yes" if self.converged_ else "no"}
+        if model.family.normalized:
+            n, total = model.survey.total, self.log_likelihood_
+            criteria = information_criteria(self.n_parameters_, n, total, 0.0)
+            shown = {"Log-likelihood": total, "AIC": criteria["aic"], "BIC": criteria["bic"]}
+            facts = {name: f"{value:.3f}" for name, value in shown.items()} | facts
+        return summarize(model, self.theta_, errors, alpha, facts)
+
+    def _errors(self) -> Errors | None:
+        """The standard errors, which on first use replace the rows that were kept for them."""
+        kept = self._uncertainty
+        if isinstance(kept, Evidence):
+            kept = self._uncertainty = kept.errors(self.model_, self.theta_, self.n_jobs)
+        return kept
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._errors()  # No row may reach a file.
+        return super().__getstate__()
 
     def impute(self, X: Any, **extras: PerRow) -> Any:
         """A copy of ``X`` with each gap at its expected value, or at its likeliest category."""

@@ -16,7 +16,8 @@ from expfam_bregman.engine.columns import Columns
 from expfam_bregman.engine.tally import frequency_table, tally
 from expfam_bregman.families.base import Family
 from expfam_bregman.mixture.model import Model, inspect
-from expfam_bregman.mixture.search import Outcome, Search, Settings, sample_size
+from expfam_bregman.mixture.race import Settings
+from expfam_bregman.mixture.search import Outcome, Search, sample_size
 
 _GLANCE = 4096  # Rows that show a table's resolution and whether its rows repeat.
 _POOL = 16384
@@ -71,7 +72,7 @@ def fit(data: Data, init: Any, settings: Settings, rng: np.random.Generator) -> 
     if init is None:
         return search.run()
     theta, is_whole = _given(model, init if isinstance(init, Mapping) else {"means": init}, k)
-    return search.finish(theta if is_whole else search.arenas[0].starts.around(theta))
+    return search.finish(theta if is_whole else search.pool.starts(rng).around(theta))
 
 
 def _distinct_rows(rows: Block, enough: int) -> int:
@@ -95,7 +96,7 @@ def _given(model: Model, init: Mapping[str, Any], k: int) -> tuple[Array, bool]:
             f"init must give means, and at most {sorted(shapes)}; got {sorted(given)}."
         )
     for name, values in given.items():
-        if values.size == k and np.prod(shapes[name]) == k:
+        if values.shape == (k,) and np.prod(shapes[name]) == k:
             given[name] = values = values.reshape(shapes[name])
         if values.shape != shapes[name] or not np.isfinite(values).all():
             raise ValueError(

@@ -28,33 +28,34 @@ class Judge:
 
     def collapsed(self, theta: Array) -> Array:
         """Which components are at their floor in which columns: (starts, k, columns)."""
+        return self._collapsed(theta, self.model.each("widths", theta))
+
+    def _collapsed(self, theta: Array, widths: list[tuple[Array, Array] | None]) -> Array:
         out = np.zeros((*theta.shape[:2], len(self.model.columns)), dtype=bool)
-        widths = self.model.each("widths", theta)
         for part, pair, inevitable in zip(self.model.parts, widths, self._inevitable, strict=True):
             if pair is not None:
-                out[..., list(part.indices)] = _at_floor(*pair) & ~inevitable
+                out[..., np.array(part.indices)] = _at_floor(*pair) & ~inevitable
         return out
 
     def merit(self, fits: Fits, n: float) -> Array:
         """The log-likelihood for each unit of weight, less the charges, for n observations."""
         weights, merit = fits.theta[..., 0], fits.log_likelihood.copy()
-        for pair in filter(None, self.model.each("widths", fits.theta)):
+        widths = self.model.each("widths", fits.theta)
+        if not any(widths):
+            return merit
+        for pair in filter(None, widths):
             logs, d = np.log(pair[0]), pair[0].shape[-1]
-            typical = (weights[..., None] * logs).sum(axis=1, keepdims=True)
-            thinness = np.maximum(typical - logs, 0).sum(axis=-1)
+            thinness = np.maximum(weights[:, None] @ logs - logs, 0).sum(axis=-1)
             # Some d + 2 rows can be had for free, by choosing where to put a thin component.
             rows = weights * n
             charge = np.where(rows < 3 * d + 4, np.minimum(rows, d + 2) * thinness, 0.0)
             merit -= charge.sum(axis=-1) / n
-        spikes = (weights * self.collapsed(fits.theta).sum(axis=-1)).sum(axis=-1)
-        if spikes.any():
-            merit -= spikes * -np.log(FLOOR) + _MARGIN * (spikes > 0)
-            # A fit that merely repeats one component is no alternative to a spike.
-            gaps = (fits.theta - fits.theta[:, :1])[..., 1:] * self.model.scales(fits.theta)[
-                ..., 1:
-            ]
-            merit[np.square(gaps).sum(axis=(1, 2)) < 1e-3] -= 1e3
-        return np.nan_to_num(merit, nan=-np.inf, neginf=-np.inf)
+        spikes = np.vecdot(weights, self._collapsed(fits.theta, widths).sum(axis=-1))
+        merit -= spikes * -np.log(FLOOR) + _MARGIN * (spikes > 0)
+        # A fit that merely repeats one component is no alternative to a spike.
+        gaps = (fits.theta - weights[:, None] @ fits.theta) * self.model.scales(fits.theta)
+        merit[np.square(gaps[..., 1:]).sum(axis=(1, 2)) < 1e-3] -= 1e3
+        return np.where(np.isnan(merit), -np.inf, merit)
 
 
 def _at_floor(widths: Array, floors: Array) -> Array:

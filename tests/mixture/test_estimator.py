@@ -73,7 +73,18 @@ def mixed(weights, log_densities):
     return logsumexp(np.array(log_densities).T + np.log(weights), axis=1)
 
 
-@parametrize_with_checks([eb.Mixture(n_init=2)])
+_SPARSE = "The check reads classifier tags from whatever has predict_proba."
+_WEIGHTS = "15 rows in 30 columns have no unique fit, and the check also shuffles them."
+EXPECTED_FAILURES = {
+    "check_dtype_object": "A cell that is no number gets a ValueError that names it, not a TypeError.",
+    "check_estimator_sparse_array": _SPARSE,
+    "check_estimator_sparse_matrix": _SPARSE,
+    "check_sample_weight_equivalence_on_dense_data": _WEIGHTS,
+    "check_sample_weight_equivalence_on_sparse_data": _WEIGHTS,
+}
+
+
+@parametrize_with_checks([eb.Mixture(n_init=2)], expected_failed_checks=lambda _: EXPECTED_FAILURES)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

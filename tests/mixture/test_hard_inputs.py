@@ -223,7 +223,6 @@ def test_reordered_columns(model):
         model.predict(frame.rename(columns={"b": "c"}))
 
 
-@pytest.mark.filterwarnings("ignore::expfam_bregman.DegenerateFitWarning")
 def test_restarts_and_seeds(model):
     X = np.random.default_rng(0).normal(size=(60, 2))
     first = model.set_params(n_components=3, n_init=4).fit(X).theta_
@@ -233,14 +232,12 @@ def test_restarts_and_seeds(model):
     assert (model.n_starts_, model.converged_) == (4, True)
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("family", ["poisson", "multinomial", eb.Gaussian("diag")], ids=str)
 def test_sparse_input_stays_sparse(family):
     X = sparse.random_array((20_000, 20_000), density=1e-4, rng=0, format="csr").ceil()
-    model = eb.Mixture(5, family, max_iter=6, random_state=0)
-    model.fit(X[:40, :4000])
     tracemalloc.start()
-    model.fit(X)
+    with pytest.warns(ConvergenceWarning):
+        eb.Mixture(5, family, max_iter=3, random_state=0).fit(X)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100e6

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from expfam_bregman._types import Array
 from expfam_bregman.convex.generators import Square
+from expfam_bregman.convex.interval import POSITIVE
 from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.fused import Features
 from expfam_bregman.engine.survey import Survey
@@ -15,6 +16,7 @@ from expfam_bregman.families.emission import (
     FLOOR,
     Emission,
     Parameters,
+    Unknown,
     View,
     in_pieces,
     with_offsets,
@@ -79,7 +81,9 @@ class DiagonalEmission(Emission):
         natural = means / variances
         offsets = -(natural * means + np.log(2 * np.pi * variances)) / 2
         linear = with_offsets(natural, offsets, self.n_multipliers)
-        return np.concatenate([linear, -0.5 / variances], axis=-1), np.vecdot(natural, means)
+        # The direct route fills in the zeros, so very sparse rows give up some digits to avoid it.
+        size = np.vecdot(natural, means) * max(self.survey.density, 1e-3)
+        return np.concatenate([linear, -0.5 / variances], axis=-1), size
 
     def log_density(self, block: Block, parameters: Parameters) -> Array:
         variances, out = self._variances(parameters), []
@@ -121,6 +125,20 @@ class DiagonalEmission(Emission):
         variances = self._variances(parameters)
         spread = variances[..., :1] / np.sqrt(len(self.survey)) if self.spherical else variances
         return {"means": np.sqrt(variances), "variances": np.sqrt(2) * spread}
+
+    def unknowns(self) -> dict[str, Unknown]:
+        fitted = {"variances": Unknown("variance", POSITIVE)} if self.known is None else {}
+        return super().unknowns() | fitted
+
+    def score(self, sums: Array, parameters: Parameters, direct: bool) -> Parameters:
+        d, variances = len(self.survey), self._variances(parameters)
+        counts = sums[..., 1 + d : -d] if self.n_multipliers else sums[..., :1]
+        shift = 0.0 if direct else parameters["means"] - self.origin
+        first = sums[..., 1 : 1 + d] - counts * shift
+        scatter = sums[..., -d:] - shift * (2 * first + counts * shift)
+        slopes = (scatter / variances - counts) / (2 * variances)
+        slopes = slopes.sum(axis=-1, keepdims=True) if self.spherical else slopes
+        return {"means": first / variances, "variances": slopes}
 
     def widths(self, parameters: Parameters) -> tuple[Array, Array] | None:
         if self.known is not None:

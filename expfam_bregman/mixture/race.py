@@ -1,0 +1,118 @@
+"""Racing starts on some rows, and keeping the few optima that could be the best."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from expfam_bregman._types import Array
+from expfam_bregman.engine.blocks import Block, Source, spans
+from expfam_bregman.engine.progress import Progress
+from expfam_bregman.mixture.em import Fits, climb
+from expfam_bregman.mixture.merit import Judge
+from expfam_bregman.mixture.model import Model
+from expfam_bregman.mixture.starts import Starts
+from expfam_bregman.mixture.sweep import Sweep
+
+_STACKED = 1 << 17  # Starts climb together while all their parameters number no more.
+_KEPT = 3
+
+
+@dataclass(frozen=True)
+class Settings:
+    k: int
+    n_init: int | None  # None: as many as it takes.
+    tol: float
+    max_iter: int
+    accelerate: bool
+    n_jobs: int | None
+    progress: Progress
+
+
+@dataclass(frozen=True)
+class Standings:
+    """The best few distinct optima, best first, and how many starts reached each."""
+
+    theta: Array
+    merit: Array
+    votes: Array
+
+    def merged(self, theta: Array, merit: Array, votes: Array, tie: float) -> "Standings":
+        """With more fits, of which those within ``tie`` of an optimum count towards it."""
+        merit, votes = np.r_[self.merit, merit], np.r_[self.votes, votes]
+        left, kept, totals = np.argsort(-merit, kind="stable"), [], []
+        while left.size and len(kept) < _KEPT:
+            same = merit[left] >= merit[left[0]] - tie
+            kept.append(left[0])
+            totals.append(votes[left[same]].sum())
+            left = left[~same]
+        everyone = [*self.theta, *theta]
+        return Standings(np.array([everyone[i] for i in kept]), merit[kept], np.array(totals))
+
+
+NOBODY = Standings(np.zeros(0), np.zeros(0), np.zeros(0, int))
+
+
+class Arena:
+    """Rows on which fits climb and are judged: all of them if ``exact``, or else a sample."""
+
+    def __init__(self, model: Model, rows: Block | Source, exact: bool, settings: Settings) -> None:
+        self.model, self.rows, self.exact, self.settings = model, rows, exact, settings
+        self.n = len(rows) if isinstance(rows, Block) and not exact else model.survey.n_observations
+        # Fits this close are the same optimum. On a sample, far larger gaps are only noise.
+        self.tie = max((0.01 if exact else 0.3) / self.n, 1e-9)
+        self.noise = np.sqrt(max(20, model.n_parameters(settings.k))) / self.n
+
+    @cached_property
+    def sweep(self) -> Sweep:
+        if isinstance(self.rows, Block):
+            return Sweep.of(self.model, self.rows, 4 * self.settings.k, self.settings.n_jobs)
+        return Sweep(self.model, self.rows)
+
+    def starts(self, rng: np.random.Generator) -> Starts:
+        assert isinstance(self.rows, Block)
+        return Starts(self.model, self.rows, self.settings.k, rng)
+
+    def climb(self, theta: Array, **options: Any) -> tuple[Fits, Array]:
+        settings = self.settings
+        options = {"tol": settings.tol, "max_iter": settings.max_iter} | options
+        return climb(
+            self.sweep, theta, accelerate=settings.accelerate, progress=settings.progress, **options
+        )
+
+    def race(
+        self, theta: Array, judge: Judge, standings: Standings = NOBODY, votes: Array | int = 1
+    ) -> Standings:
+        """Climb until the order is clear. Starts that cannot catch the leader are left behind."""
+        max_iter = min(self.settings.max_iter, 400 if self.settings.accelerate else 4000)
+        votes = np.broadcast_to(votes, len(theta))
+        for batch in spans(len(theta), _STACKED // theta[0].size):
+            stewards = _Stewards(self, judge, standings.merit.max(initial=-np.inf))
+            fits, _ = self.climb(
+                theta[batch], tol=self.tie / 20, max_iter=max_iter, hopeless=stewards
+            )
+            merit = judge.merit(fits, self.n)
+            standings = standings.merged(fits.theta, merit, votes[batch], self.tie)
+        return standings
+
+    def contenders(self, standings: Standings) -> Array:
+        """Which optima could be the best on all rows, or once they have converged."""
+        doubt = 5 * self.tie if self.exact else 1.5 * self.noise
+        return standings.merit >= standings.merit[0] - doubt
+
+
+class _Stewards:
+    """Marks the starts that would stay far behind even if they kept up their pace for long."""
+
+    def __init__(self, arena: Arena, judge: Judge, record: float) -> None:
+        self.arena, self.judge, self.record = arena, judge, record
+        self.earlier: Array | float = -np.inf
+
+    def __call__(self, fits: Fits) -> Array:
+        merit, passes = self.judge.merit(fits, self.arena.n), fits.n_iter.max()
+        with np.errstate(invalid="ignore"):
+            pace, self.earlier = fits.log_likelihood - self.earlier, fits.log_likelihood
+            # Early on, a start may be resting on a plateau.
+            grace = self.arena.noise * (20 / passes) ** 2
+            return merit + 12 * pace + grace < max(self.record, merit.max())
