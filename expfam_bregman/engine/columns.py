@@ -33,6 +33,15 @@ class Columns:
         return tuple(self.labels[position] for position in self.positions)
 
     @property
+    def mean_names(self) -> list[str]:
+        """A name for each numeric column, and for each level of a categorical one."""
+        return [
+            str(name) if levels is None else f"{name}={level}"
+            for name, levels in zip(self.names, self.levels, strict=True)
+            for level in levels or [None]
+        ]
+
+    @property
     def named(self) -> bool:
         return any(isinstance(label, str) for label in self.labels)
 

@@ -18,6 +18,7 @@ from expfam_bregman.families.emission import (
     FLOOR,
     Emission,
     Parameters,
+    Unknown,
     View,
     in_pieces,
     row_totals,
@@ -160,6 +161,24 @@ class DispersionEmission(NaturalEmission):
     def units(self, parameters: Parameters) -> Parameters:
         means, shapes = parameters["means"], parameters["shapes"]
         return {"means": (shapes * self.generator.curvature(means)) ** -0.5, "shapes": 1.3 * shapes}
+
+    def unknowns(self) -> dict[str, Unknown]:
+        return {**super().unknowns(), "shapes": Unknown("shape", POSITIVE)}
+
+    def score(self, sums: Array, parameters: Parameters, direct: bool) -> Parameters:
+        d, counts = len(self.survey), self.counts(sums)
+        means, shapes = parameters["means"], parameters["shapes"]
+        divergence = sums[..., 1 + d : 1 + 2 * d]
+        if not direct:
+            excess = sums[..., 1 : 1 + d] - counts * means
+            tangent = counts * self.generator.value(means) + excess * self.generator.gradient(means)
+            divergence = divergence - tangent
+        # s is nearly linear in log λ, so a wide difference gives its slope without rounding noise.
+        above, below = (self.family.log_normalizer(shapes * np.exp(h)) for h in (1e-3, -1e-3))
+        return {
+            "means": shapes * super().score(sums, parameters, direct)["means"],
+            "shapes": counts * (above - below) / (2e-3 * shapes) - divergence,
+        }
 
     def widths(self, parameters: Parameters) -> tuple[Array, Array]:
         return parameters["shapes"] ** -0.5, self._ceiling(parameters["means"]) ** -0.5

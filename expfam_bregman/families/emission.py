@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from expfam_bregman._types import Array, Matrix
+from expfam_bregman.convex.interval import REALS, Interval
 from expfam_bregman.convex.legendre import Legendre
 from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.fused import Features
@@ -36,6 +37,17 @@ class View:
     low: float | Array = -np.inf
     high: float | Array = np.inf
     factor: float | Array = 1.0
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """What a summary must know about one array of fitted parameters."""
+
+    label: str
+    range: Interval = REALS
+    runs: tuple[int, ...] = ()  # The lengths of the runs of entries that sum to one.
+    shared: bool = False  # Whether all components have the same values.
+    reciprocal: bool = False  # Whether users know it as 1/value.
 
 
 class Emission(ABC):
@@ -101,6 +113,14 @@ class Emission(ABC):
     @abstractmethod
     def units(self, parameters: Parameters) -> Parameters:
         """Roughly, the standard error of each parameter from a single observation."""
+
+    def unknowns(self) -> dict[str, Unknown]:
+        """The arrays of parameters. One with two axes is the covariance matrix of the columns."""
+        return {name: Unknown(name.removesuffix("s")) for name in self.pooled()}
+
+    def score(self, sums: Array, parameters: Parameters, direct: bool) -> Parameters:
+        """The gradient of what ``update`` maximises, which is also that of the log-likelihood."""
+        raise ValueError("Standard errors need the family's emission to have a score method.")
 
     def widths(self, parameters: Parameters) -> tuple[Array, Array] | None:
         """Each component's width in each column, and the floor under it.

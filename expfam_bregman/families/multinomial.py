@@ -11,7 +11,7 @@ from scipy import sparse
 
 from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.generators import Entropy
-from expfam_bregman.convex.interval import NON_NEGATIVE
+from expfam_bregman.convex.interval import NON_NEGATIVE, UNIT
 from expfam_bregman.convex.multivariate import LogSumExp
 from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.columns import Columns
@@ -22,6 +22,7 @@ from expfam_bregman.families.emission import (
     EDGE,
     Emission,
     Parameters,
+    Unknown,
     View,
     in_pieces,
     row_totals,
@@ -102,6 +103,12 @@ class SimplexEmission(Emission):
 
     def units(self, parameters: Parameters) -> Parameters:
         return {"means": np.sqrt(parameters["means"] / self.trials)}
+
+    def unknowns(self) -> dict[str, Unknown]:
+        return {"means": Unknown("probability", UNIT, tuple(self.lengths.tolist()))}
+
+    def score(self, sums: Array, parameters: Parameters, direct: bool) -> Parameters:
+        return {"means": sums[..., 1:] / parameters["means"]}
 
 
 class _Emission(SimplexEmission):

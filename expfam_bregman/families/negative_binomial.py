@@ -15,7 +15,7 @@ from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.checks import check_number
 from expfam_bregman.engine.columns import Columns
 from expfam_bregman.engine.survey import Survey
-from expfam_bregman.families.emission import Emission, Parameters, View
+from expfam_bregman.families.emission import Emission, Parameters, Unknown, View
 from expfam_bregman.families.natural import NaturalEmission
 from expfam_bregman.families.poisson import CountFamily
 from expfam_bregman.families.special import digamma_gap, factorial_gap, on_counts, trigamma_gap
@@ -190,6 +190,18 @@ class _Emission(NaturalEmission):
         means = parameters["means"]
         spread = 1 / (means * self.scale) + 1 / self._sizes(parameters)
         return {"means": means * np.sqrt(spread), "dispersions": 1.4 * spread}
+
+    def unknowns(self) -> dict[str, Unknown]:
+        size = Unknown("size", POSITIVE, reciprocal=True)
+        return super().unknowns() | ({"dispersions": size} if self.family.size is None else {})
+
+    def score(self, sums: Array, parameters: Parameters, direct: bool) -> Parameters:
+        if self.is_linear:
+            return super().score(sums, parameters, direct)
+        counted, expected, *rest = np.split(sums, sums.shape[-1] // len(self.survey), axis=-1)
+        sizes = self._sizes(parameters)
+        score = {"means": (counted - expected) * sizes / parameters["means"]}
+        return score | ({"dispersions": rest[0] * sizes**2} if rest else {})
 
     def draw(
         self, parameters: Parameters, n: int, extras: Mapping[str, Array], rng: np.random.Generator

@@ -83,7 +83,7 @@ def encode_object(value: Any, where: str) -> dict[str, Any]:
         arguments = value.get_params(deep=False)
         state = {
             key: item
-            for key, item in vars(value).items()
+            for key, item in value.__getstate__().items()
             if key not in arguments and not isinstance(getattr(kind, key, None), cached_property)
         }
     elif is_named_tuple(kind):

@@ -10,7 +10,7 @@ from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.fused import Features
 from expfam_bregman.engine.jit import frozen
 from expfam_bregman.engine.survey import Survey
-from expfam_bregman.families.emission import Emission, Parameters, View
+from expfam_bregman.families.emission import Emission, Parameters, Unknown, View
 from expfam_bregman.families.gaussian import kernels
 from expfam_bregman.families.gaussian.diagonal import least_variance, standardized
 
@@ -118,6 +118,24 @@ class FullEmission(Emission):
         products = np.sqrt(2) * spread[..., None] * spread[..., None, :]
         return {"means": spread, "covariances": products}
 
+    def unknowns(self) -> dict[str, Unknown]:
+        return {"means": Unknown("mean"), "covariances": Unknown("covariance", shared=self.tied)}
+
+    def score(self, sums: Array, parameters: Parameters, direct: bool) -> Parameters:
+        d, counts = len(self.survey), sums[..., :1, None]
+        first, scatter = sums[..., 1 : 1 + d, None], sums[..., 1 + d :][..., self._places]
+        if not direct:
+            shift = (parameters["means"] - self.survey.mean)[..., None]
+            scatter = scatter - first * shift.mT
+            first = first - counts * shift
+            scatter -= shift * first.mT
+        whitening = self._factor(parameters["covariances"])[1]
+        excess = whitening @ scatter @ whitening.mT - counts * np.eye(d)
+        return {
+            "means": (whitening.mT @ (whitening @ first))[..., 0],
+            "covariances": whitening.mT @ excess @ whitening / 2,
+        }
+
     def widths(self, parameters: Parameters) -> tuple[Array, Array]:
         _, _, pivots, floors = self._factor(parameters["covariances"], True)
         return np.sqrt(pivots), np.sqrt(floors)
@@ -133,7 +151,8 @@ class FullEmission(Emission):
         components = zip(memberships, parameters["centers"], parameters["whitening"], strict=True)
         for share, mean, whitening in components:
             z = X - mean
-            kernels.complete(z, share.copy(), whitening, np.zeros_like(whitening), np.zeros(len(z)))
+            precision = whitening.T @ whitening
+            kernels.complete(z, share.copy(), precision, 0 * precision, np.zeros(len(z)))
             expected += share[:, None] * (z + mean)
         return np.where(np.isnan(X), expected, X)
 

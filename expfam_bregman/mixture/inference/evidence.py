@@ -1,0 +1,58 @@
+"""The rows from which standard errors are worked out, when somebody asks for them."""
+
+from copy import deepcopy
+from dataclasses import dataclass
+
+import numpy as np
+
+from expfam_bregman._types import Array
+from expfam_bregman.engine.blocks import Block, Source
+from expfam_bregman.mixture import fitting
+from expfam_bregman.mixture.inference.information import Errors, standard_errors, too_many
+from expfam_bregman.mixture.model import Model
+
+_CELLS = 1 << 19
+_WORK = 1e10  # Rows × parameters², which keeps saving a model to about a second.
+_FEWEST, _SAMPLE = 8192, 32768
+_PIECE = 8192
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A private copy of all rows, or of a sample of bounded size. It is never saved."""
+
+    rows: Block | None
+    is_sample: bool = False
+
+    @classmethod
+    def of(cls, data: fitting.Data, k: int) -> "Evidence":
+        model, source = data.model, data.source
+        if too_many(model, k):
+            return cls(None)
+        cells = len(model.columns) * model.survey.density + len(model.survey.extras) + 1
+        affordable = max(_FEWEST, int(_WORK / (model.n_parameters(k) + 1) ** 2))
+        if data.complete and len(data.rows) <= affordable:
+            return cls(deepcopy(data.rows.counted()))
+        size = min(affordable, int(_CELLS / cells))
+        is_sample = source.n_rows > size
+        rows = source.sample(min(size, _SAMPLE) if is_sample else size, np.random.default_rng(0))
+        # Only a table of a single block can come back as the user's own memory.
+        return cls(deepcopy(rows) if len(source.parts) == 1 else rows, is_sample)
+
+    def errors(self, model: Model, theta: Array, n_jobs: int | None) -> Errors:
+        rows = [] if self.rows is None else [self.rows]
+        if self.is_sample:
+            # Halves are drawn at random, since the order of the rows may have a period.
+            order = np.random.default_rng(0).permutation(len(rows[0]))
+            rows = [rows[0][half] for half in np.array_split(order, 2)]
+        sources = [Source.of(block, _PIECE, n_jobs) for block in rows]
+        return standard_errors(model, theta, sources, model.survey.total)
+
+
+def errors_on(model: Model, theta: Array, source: Source) -> Errors:
+    """The standard errors from every row of a table, which is checked as in a fit."""
+    data = fitting.read(model.family, model.columns, source, np.random.default_rng(0))
+    survey = data.model.survey
+    model = Model(model.family, model.columns, model.survey.shaped_like(survey))
+    rows = Source.of(data.rows, _PIECE, source.n_jobs) if data.complete else source
+    return standard_errors(model, theta, [rows], survey.total)

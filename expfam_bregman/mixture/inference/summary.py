@@ -1,0 +1,220 @@
+"""A fitted mixture as a table of estimates and intervals, for the terminal and for notebooks."""
+
+import textwrap
+from dataclasses import dataclass
+from html import escape
+
+import numpy as np
+import pandas as pd
+from rich.cells import cell_len
+from scipy.special import expit, logit, ndtri
+
+from expfam_bregman._types import Array
+from expfam_bregman.mixture.inference.directions import Group, Status, groups, ranges
+from expfam_bregman.mixture.inference.information import MAX_PARAMETERS, Errors
+from expfam_bregman.mixture.model import Model
+
+_MOST_PRINTED = 400
+_WIDTH = 78
+_REASONS = {
+    Status.REGULAR: ("", ""),
+    Status.FIXED: ("fixed", ""),
+    Status.BOUNDARY: (
+        "boundary",
+        "the estimate is at an end of its range, where it has no standard error. The other "
+        "errors take it as known.",
+    ),
+    Status.FLOOR: (
+        "floor",
+        "the component has no spread in some column, so a floor sets its width and not the data.",
+    ),
+    Status.UNIDENTIFIED: (
+        "unidentified",
+        "other values fit as well. Use fewer components or more columns.",
+    ),
+    Status.UNSAMPLED: (
+        "needs X",
+        "the sample says too little about this parameter. Call summary(X) to use every row.",
+    ),
+    Status.TOO_MANY: ("", ""),
+}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Summary:
+    """What ``Mixture.summary`` returns. Print it, or read ``table``.
+
+    ``table`` has a row for each parameter, with the columns component ("all" if shared), parameter,
+    column, estimate, std_err, lower, upper and note. The note says why an error is NaN.
+    """
+
+    table: pd.DataFrame
+    alpha: float
+    facts: dict[str, str]
+    notes: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        header, *body = cells = self._cells()
+        widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+        widths[2] += max(0, _WIDTH - sum(widths) - 2 * (len(widths) - 1))
+        width = sum(widths) + 2 * (len(widths) - 1)
+
+        def line(row: list[str]) -> str:
+            gaps = [" " * (room - cell_len(text)) for text, room in zip(row, widths, strict=True)]
+            padded = [gaps[i] + x if 3 <= i <= 6 else x + gaps[i] for i, x in enumerate(row)]
+            return "  ".join(padded).rstrip()
+
+        lines = ["Mixture Results".center(width).rstrip(), "=" * width]
+        half = width // 2 - 2
+        for pairs in self._fact_rows():
+            lines.append("    ".join(f"{a}: {b.rjust(half - len(a) - 2)}" for a, b in pairs))
+        lines += ["=" * width, line(header)]
+        for row in body:
+            lines += ["-" * width, line(row)] if row[0] else [line(row)]
+        notes = [textwrap.fill(note, width, subsequent_indent="  ") for note in self._footnotes()]
+        return "\n".join([*lines, "=" * width, *notes])
+
+    def _repr_html_(self) -> str:
+        def line(row: list[str], tag: str = "td") -> str:
+            return f"<tr>{''.join(f'<{tag}>{_html(text)}</{tag}>' for text in row)}</tr>"
+
+        header, *body = self._cells()
+        facts = [line([x for a, b in pairs for x in (f"{a}:", b)]) for pairs in self._fact_rows()]
+        return "\n".join(
+            [
+                '<div class="tex2jax_ignore mathjax_ignore">',
+                *("<table><caption>Mixture Results</caption>", *facts, "</table>"),
+                f"<table><thead>{line(header, 'th')}</thead><tbody>",
+                *map(line, body),
+                "</tbody></table>",
+                *(f"<p>{_html(note)}</p>" for note in self._footnotes()),
+                "</div>",
+            ]
+        )
+
+    def _fact_rows(self) -> list[list[tuple[str, str]]]:
+        pairs = [(name, _printable(value)) for name, value in self.facts.items()]
+        count = (len(pairs) + 1) // 2
+        return [pairs[i::count] for i in range(count)]
+
+    def _footnotes(self) -> list[str]:
+        hidden = len(self.table) - _MOST_PRINTED
+        return [f"{hidden:,} more rows are in .table."] * (hidden > 0) + list(self.notes)
+
+    def _cells(self) -> list[list[str]]:
+        """The header and the rows as text. A component is named in its first row."""
+        ends = f"[{self.alpha / 2:g}", f"{1 - self.alpha / 2:g}]"
+        cells, previous = [["comp.", "parameter", "column", "estimate", "std err", *ends, ""]], None
+        for row in self.table.head(_MOST_PRINTED).itertuples():
+            numbers = [
+                _number(x, row.std_err) for x in (row.estimate, row.std_err, row.lower, row.upper)
+            ]
+            component = "" if row.component == previous else str(row.component)
+            cells.append([component, row.parameter, _printable(row.column), *numbers, row.note])
+            previous = row.component
+        return cells if any(row[-1] for row in cells) else [row[:-1] for row in cells]
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _html(text: str) -> str:
+    """A dollar sign in its own element cannot open a formula."""
+    return escape(text).replace("$", "<span>$</span>")
+
+
+def _number(x: float, error: float) -> str:
+    """Four decimals, or as many digits as it takes to show the error."""
+    if np.isnan(x):
+        return ""
+    if not 0 < error < np.inf:
+        return f"{x:.4f}" if 1e-3 <= abs(x) < 1e6 else f"{x:.4g}"
+    if 1e-3 <= error < 1e4 and abs(x) < 1e7:
+        return f"{x:.4f}"
+    digits = np.log10(max(abs(x), error)) - np.log10(error)
+    return f"{x:#.{int(min(digits, 13)) + 3}g}".removesuffix(".")
+
+
+def intervals(x: Array, error: Array, low: Array, high: Array, alpha: float) -> Array:
+    """Wald intervals (2, ...) on the log or logit scale of a range, so that they stay inside it."""
+    reach = np.multiply.outer([1.0, -1.0], ndtri(alpha / 2) * error)
+    with np.errstate(all="ignore"):
+        above, below, span = x - low, high - x, high - low
+        between = low + span * expit(logit(above / span) + reach * (1 / above + 1 / below))
+        return np.select(
+            [np.isfinite(span), np.isfinite(low), np.isfinite(high)],
+            [between, low + above * np.exp(reach / above), high - below * np.exp(-reach / below)],
+            x + reach,
+        )
+
+
+def summarize(
+    model: Model, theta: Array, errors: Errors, alpha: float, facts: dict[str, str]
+) -> Summary:
+    k, is_wide = len(theta), errors.status.ndim == 0
+    estimate, status = theta.copy(), np.broadcast_to(errors.status, theta.shape)
+    std_err = np.broadcast_to(errors.std_err, theta.shape).copy()
+    listed = []
+    for group in groups(model):
+        if group.unknown.reciprocal:
+            estimate[:, group.places] **= -1
+            std_err[:, group.places] *= estimate[:, group.places] ** 2
+        listed.append(entries_of(group, is_wide).assign(shared=group.unknown.shared))
+    entries = pd.concat(listed, ignore_index=True)
+    own, shared = np.flatnonzero(~entries["shared"]), np.flatnonzero(entries["shared"])
+    entries = entries.iloc[np.r_[np.tile(own, k), shared]].reset_index(drop=True)
+    components, places = np.arange(k).repeat(len(own)), entries["place"].to_numpy()
+    at = np.r_[components, 0 * shared], places
+    low, high = ranges(model)
+    lower, upper = intervals(estimate[at], std_err[at], low[places], high[places], alpha)
+    table = entries[["parameter", "column"]].assign(
+        estimate=estimate[at],
+        std_err=std_err[at],
+        lower=lower,
+        upper=upper,
+        note=np.array([_REASONS[reason][0] for reason in Status])[status[at]],
+    )
+    table.insert(0, "component", components.tolist() + ["all"] * len(shared))
+    about = {
+        "Family": " + ".join(dict.fromkeys(part.family.name for part in model.parts)),
+        "Components": str(k),
+        "No. observations": f"{model.survey.total:,.10g}",
+        "Free parameters": f"{model.n_parameters(k):,}",
+    }
+    return Summary(table, alpha, about | facts, tuple(_notes(model, errors)))
+
+
+def entries_of(group: Group, is_wide: bool) -> pd.DataFrame:
+    """The place in θ, the parameter and the column of each row that a group gives a component."""
+    places, labels = group.places, np.array(group.unknown.label)
+    names = [] if group.part is None else group.part.columns.mean_names
+    if places.ndim == 2:
+        a, b = np.triu_indices(0 if is_wide else len(places), 1)
+        labels = np.repeat(["variance", group.unknown.label], [len(places), len(a)])
+        names += [f"{names[i]}, {names[j]}" for i, j in zip(a, b, strict=True)]
+        places = np.r_[places.diagonal(), places[a, b]]
+    columns = names if len(names) == len(places) else ""
+    return pd.DataFrame({"place": places, "parameter": labels.tolist(), "column": columns})
+
+
+def _notes(model: Model, errors: Errors) -> list[str]:
+    if errors.status.ndim == 0:
+        return [
+            f"Standard errors are limited to models of {MAX_PARAMETERS:,} free parameters, so only "
+            "the estimates are listed, without covariances."
+        ]
+    notes = ["Standard errors are from the observed information."]
+    if errors.n_sampled:
+        notes[0] += (
+            f" It was estimated on a sample of {errors.n_sampled:,} rows; summary(X) uses them all."
+        )
+    if not model.survey.whole_weights:
+        notes.append("Weights count as repeated rows, so their scale sets that of the errors.")
+    if errors.shortfall > 0.05 or not np.isclose(errors.n, model.survey.total, atol=0):
+        notes.append(
+            "The errors are unreliable: either the fit has not converged, or these are not the "
+            "rows, weights and extras that it was given."
+        )
+    reasons = [_REASONS[Status(code)] for code in np.unique(errors.status)]
+    return notes + [f"{word}: {meaning}" for word, meaning in reasons if meaning]
