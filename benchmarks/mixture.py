@@ -50,8 +50,9 @@ def _label(kind: str, n: int, d: int, k: int) -> str:
 
 def _pass_time(fit: Any, extra: int) -> tuple[float, float]:
     """Seconds for each pass beyond the second, and the log-likelihood after two."""
+    fit(2, 0.0)  # Imports and compiles.
     short, score = best_time(partial(fit, 2, 0.0), 3, 1.5)
-    long, _ = best_time(partial(fit, 2 + extra, 0.0), 3, 1.5)
+    long, _ = best_time(partial(fit, 2 + extra, 0.0), 3, 2.5)
     return (long - short) / extra, score()
 
 
@@ -66,8 +67,6 @@ def passes(dtype: type) -> None:
             cells, times = [f"{own * 1e3:.1f} ({reached:.7g})"], {}
             for name, (fit, kinds) in PEERS.items():
                 if kind in kinds:
-                    if name == "gmmx":  # It compiles for each number of passes.
-                        [fit(X, kind, means, count, 0.0) for count in (2, 6)]
                     times[name], reached = _pass_time(partial(fit, X, kind, means), 4)
                 cells.append(f"{times[name] * 1e3:.0f} ({reached:.7g})" if name in times else "")
             speedups["fastest peer"].append(min(times.values()) / own)

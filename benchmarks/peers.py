@@ -50,7 +50,7 @@ def gmmx(X: np.ndarray, kind: str, means: np.ndarray, max_iter: int, tol: float)
     import jax
     from gmmx import EMFitter, GaussianMixtureModelJax
 
-    jax.config.update("jax_enable_x64", X.dtype == float)
+    X = X.astype(np.float32, copy=False)  # It supports nothing else.
     arrays = means, _unit(kind, means), np.full(len(means), 1 / len(means))
     start = GaussianMixtureModelJax.from_squeezed(*(a.astype(X.dtype) for a in arrays), kind)
     result = EMFitter(max_iter=max_iter, tol=tol).fit(jax.numpy.asarray(X), start)

@@ -76,7 +76,7 @@ def mixed(weights, log_densities):
 _SPARSE = "The check reads classifier tags from whatever has predict_proba."
 _WEIGHTS = "15 rows in 30 columns have no unique fit, and the check also shuffles them."
 EXPECTED_FAILURES = {
-    "check_dtype_object": "A cell that is no number gets a ValueError that names it, not a TypeError.",
+    "check_dtype_object": "A cell that is no number gets a ValueError that names it.",
     "check_estimator_sparse_array": _SPARSE,
     "check_estimator_sparse_matrix": _SPARSE,
     "check_sample_weight_equivalence_on_dense_data": _WEIGHTS,

@@ -16,7 +16,7 @@ from expfam_bregman.families.gaussian.diagonal import least_variance, standardiz
 
 MAX_COLUMNS = 2000
 # Beyond this many columns, whitening each row beats building all its products.
-_MOST_PAIRED = 32
+_MOST_PAIRED = 22
 
 
 class FullEmission(Emission):

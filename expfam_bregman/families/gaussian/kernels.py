@@ -1,11 +1,15 @@
 """Compiled loops over many small covariance matrices, and over rows centred on each mean."""
 
+from typing import Any
+
 import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.jit import kernel
+from expfam_bregman.engine.lanes import DOUBLE_WIDTH as _LINE
+from expfam_bregman.engine.lanes import load, spread, store
 
-_TILE = 128
+_TILE = 32
 
 
 @kernel
@@ -76,14 +80,13 @@ def natural(
 
 
 @kernel
-def complete(z: Array, shares: Array, whitening: Array, spread: Array, deviance: Array) -> None:
+def complete(z: Array, shares: Array, precision: Array, total: Array, deviance: Array) -> None:
     """Put conditional means in the gaps of centred rows.
 
-    Adds the conditional covariances, weighted by ``shares``, to ``spread``, and corrects each row's
+    Adds the conditional covariances, weighted by ``shares``, to ``total``, and corrects each row's
     ``deviance`` (−2 log p) so that it is that of the observed cells alone.
     """
-    d = z.shape[1]
-    precision = np.dot(whitening.T, whitening)
+    d = len(precision)
     gaps, inverse, pull = np.empty(d, np.intp), np.empty((d, d)), np.empty(d)
     for row in range(len(z)):
         m = 0
@@ -110,30 +113,58 @@ def complete(z: Array, shares: Array, whitening: Array, spread: Array, deviance:
         for a in range(m):
             for b in range(m):
                 z[row, gaps[a]] -= inverse[a, b] * pull[b]
-                spread[gaps[a], gaps[b]] += shares[row] * inverse[a, b]
+                total[gaps[a], gaps[b]] += shares[row] * inverse[a, b]
+
+
+@kernel(inline="always")
+def _four(
+    a: Array, at: int, across: int, along: int, b: Array, line: int, lines: int, count: int
+) -> Any:
+    """A block of a matrix product: for m < 4, the sum over t < count of a[m, t]·b[t, line].
+
+    ``a`` is flat, with its entry (m, t) at at + m·across + t·along. A row of ``b`` has ``lines``.
+    Unlike BLAS's, this product can stop where a triangular or symmetric matrix ends.
+    """
+    s0 = s1 = s2 = s3 = spread(0.0)
+    for t in range(count):
+        x, place = load(b, t * lines + line), np.uintp(at + t * along)
+        s0 = s0 + spread(a[place]) * x
+        s1 = s1 + spread(a[place + np.uintp(across)]) * x
+        s2 = s2 + spread(a[place + np.uintp(2 * across)]) * x
+        s3 = s3 + spread(a[place + np.uintp(3 * across)]) * x
+    return s0, s1, s2, s3
 
 
 @kernel
 def deviances(X: Array, means: Array, whitening: Array, has_gaps: bool) -> Array:
     """Squared Mahalanobis distances (components, rows), with ``complete``'s correction."""
     n, d = X.shape
-    out, space, unused = np.zeros((len(means), n)), np.empty((2, _TILE, d)), np.zeros((d, d))
-    for first in range(0, n, _TILE):
-        rows = X[first : first + _TILE]
-        z, white = space[0, : len(rows)], space[1, : len(rows)]
-        for c in range(len(means)):
-            target = out[c, first : first + _TILE]
+    lines = -(-d // _LINE)
+    out, z, unused = np.zeros((len(means), n)), np.zeros((_TILE, d)), np.zeros((d, d))
+    upper, squares, flat = np.zeros((d, lines * _LINE)), np.empty((_TILE, _LINE)), z.ravel()
+    for c in range(len(means)):
+        precision = np.dot(whitening[c].T, whitening[c]) if has_gaps else unused
+        for i in range(d):
+            for j in range(i, d):
+                upper[i, j] = whitening[c, j, i]
+        for first in range(0, n, _TILE):
+            rows, target = X[first : first + _TILE], out[c, first : first + _TILE]
             for i in range(len(rows)):
                 for j in range(d):
                     z[i, j] = rows[i, j] - means[c, j]
             if has_gaps:
-                complete(z, np.zeros(len(z)), whitening[c], unused, target)
-            np.dot(z, whitening[c].T, white)
-            for i in range(len(rows)):
-                total = 0.0
-                for j in range(d):
-                    total += white[i, j] * white[i, j]
-                target[i] += total
+                complete(z[: len(rows)], np.zeros(len(rows)), precision, unused, target)
+            for i in range(0, len(rows), 4):
+                t0 = t1 = t2 = t3 = spread(0.0)
+                for line in range(lines):
+                    count = min(d, (line + 1) * _LINE)
+                    s0, s1, s2, s3 = _four(flat, i * d, d, 1, upper, line, lines, count)
+                    t0, t1, t2, t3 = t0 + s0 * s0, t1 + s1 * s1, t2 + s2 * s2, t3 + s3 * s3
+                for m, total in enumerate((t0, t1, t2, t3)):
+                    store(squares, i + m, total)
+            for j in range(min(d, _LINE)):
+                for i in range(len(rows)):
+                    target[i] += squares[i, j]
     return out
 
 
@@ -141,12 +172,19 @@ def deviances(X: Array, means: Array, whitening: Array, has_gaps: bool) -> Array
 def scatter(
     X: Array, shares: Array, means: Array, whitening: Array, has_gaps: bool
 ) -> tuple[Array, Array]:
-    """The weighted sums of z and zzᵀ, for z = x − mean. Negligible shares are skipped."""
+    """The weighted sums of z and the upper triangle of zzᵀ, for z = x − mean.
+
+    Negligible shares are skipped, and in many columns most are.
+    """
     n, d = X.shape
-    firsts, seconds = np.zeros(means.shape), np.zeros(whitening.shape)
-    space, own, unused = np.empty((2, _TILE, d)), np.empty(_TILE), np.zeros(_TILE)
+    lines = -(-d // _LINE)
+    width = lines * _LINE
+    firsts, seconds = np.zeros(means.shape), np.zeros((len(means), width, width))
+    z, weighted = np.zeros((_TILE, width)), np.zeros((_TILE, width))
+    own, unused, flat = np.empty(_TILE), np.zeros(_TILE), weighted.ravel()
     for c in range(len(means)):
-        least, row = 0.0, 0
+        least, row, second = 0.0, 0, seconds[c]
+        precision = np.dot(whitening[c].T, whitening[c]) if has_gaps else second
         for i in range(n):
             least += 1e-20 / n * shares[c, i]
         while row < n:
@@ -155,19 +193,18 @@ def scatter(
                 if shares[c, row] > least:
                     own[count] = shares[c, row]
                     for j in range(d):
-                        space[0, count, j] = X[row, j] - means[c, j]
+                        z[count, j] = X[row, j] - means[c, j]
                     count += 1
                 row += 1
-            z, weighted = space[0, :count], space[1, :count]
             if has_gaps:
-                complete(z, own, whitening[c], seconds[c], unused)
+                complete(z[:count], own, precision, second, unused)
             for i in range(count):
                 for j in range(d):
                     weighted[i, j] = own[i] * z[i, j]
                     firsts[c, j] += weighted[i, j]
-            if count:
-                product = np.dot(weighted.T, z)
-                for i in range(d):
-                    for j in range(d):
-                        seconds[c, i, j] += product[i, j]
+            for line in range(lines):
+                for i in range(0, min(d, (line + 1) * _LINE), 4):
+                    for m, total in enumerate(_four(flat, i, 1, width, z, line, lines, count)):
+                        place = (i + m) * lines + line
+                        store(second, place, load(second, place) + total)
     return firsts, seconds
