@@ -1,4 +1,5 @@
 from . import bayes as bayes
+from . import plots as plots
 from .convex.divergence import Divergence as Divergence
 from .convex.interval import Interval as Interval
 from .convex.legendre import Legendre as Legendre
@@ -43,3 +44,6 @@ from .families.registry import family as family
 from .mixture.estimator import Mixture as Mixture
 from .mixture.fitting import DegenerateFitWarning as DegenerateFitWarning
 from .mixture.gaussians import GaussianKMeans as GaussianKMeans
+from .mixture.selection.api import SelectionWarning as SelectionWarning
+from .mixture.selection.api import select as select
+from .mixture.selection.result import Selection as Selection
