@@ -5,13 +5,14 @@ as its first guess and learn from recent steps how much further to go. A jump th
 likelihood is dropped for the plain step, and the next one is kept shorter.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
 
 from expfam_bregman._types import Array
+from expfam_bregman.engine.checkpoint import Checkpoint, fingerprint
 from expfam_bregman.engine.driver import iterate, remaining_gain
 from expfam_bregman.engine.jit import kernel
 from expfam_bregman.engine.progress import Progress
@@ -60,6 +61,7 @@ class Climbers(_ByStart):
     bends: Array  # and by how much each shortened the EM step.
     reach: Array  # The longest jump allowed, in EM steps.
     failures: Array  # Rejected proposals in a row.
+    noise: Array  # The rounding error of the log-likelihood.
     gain: Array
     remaining: Array
 
@@ -74,6 +76,16 @@ class State:
     def objective(self) -> float:
         return -float(self.fits.log_likelihood.max())
 
+    def arrays(self) -> dict[str, Array]:
+        return vars(self.climbers) | {f"fit_{name}": a for name, a in vars(self.fits).items()}
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, Array]) -> Self:
+        """The inverse of ``arrays``, given also the history."""
+        climbers = Climbers(*(arrays[field.name] for field in fields(Climbers)))
+        fits = Fits(*(arrays[f"fit_{field.name}"] for field in fields(Fits)))
+        return cls(climbers, fits, len(arrays["history"]) - 1)
+
 
 def climb(
     sweep: Sweep,
@@ -84,11 +96,13 @@ def climb(
     accelerate: bool = True,
     progress: Progress | None = None,
     hopeless: Callable[[Fits], Array] | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> tuple[Fits, Array]:
     """Run EM from each start until at most ``tol`` is left to gain for each unit of weight.
 
     Every few passes, the starts that ``hopeless`` marks are left where they are. Returns the fits
-    and the best log-likelihood after each pass.
+    and the best log-likelihood after each pass. A ``checkpoint`` records how far the climb from
+    these starts has come, and is where it begins.
     """
 
     def advance(state: State) -> State:
@@ -97,24 +111,42 @@ def climb(
             return state
         return replace(state, climbers=state.climbers[~hopeless(state.fits)[state.climbers.number]])
 
+    def stop(state: State, history: Sequence[float]) -> bool:
+        done = not len(state.climbers)
+        if checkpoint and (done or hopeless is None or not state.n_iter % _REVIEW):
+            checkpoint.put(name, {**state.arrays(), "history": [*earlier, *history]})
+        return done
+
+    name = fingerprint(sweep.model.family, sweep.source.n_rows, theta, tol) if checkpoint else ""
     with serial_blas():
-        run = iterate(
-            advance,
-            begin(sweep, theta, int(np.clip(2**17 / theta.size, 4, 16)) if accelerate else 0),
-            stop=lambda state, history: not len(state.climbers),
-            max_iter=max_iter,
-            progress=progress,
-        )
-    return run.state.fits, -run.history
+        if checkpoint and (saved := checkpoint.get(name)):
+            first, earlier = State.of(saved), saved["history"][:-1].tolist()
+            if hopeless is not None and first.n_iter:
+                hopeless(first.fits)  # It measures the pace since its last review, which was here.
+        else:
+            memory = int(np.clip(2**17 / theta.size, 4, 16)) if accelerate else 0
+            first, earlier = begin(sweep, theta, memory), []
+        left = max_iter - first.n_iter
+        run = iterate(advance, first, stop=stop, max_iter=left, progress=progress)
+    return run.state.fits, -np.concatenate([earlier, run.history])
 
 
 def begin(sweep: Sweep, theta: Array, memory: int) -> State:
     log_likelihood, image = sweep(theta)
     log_likelihood, n = np.nan_to_num(log_likelihood, nan=-np.inf), len(theta)
-    past, unknown = np.zeros((n, memory, theta[0].size)), np.full(n, np.inf)
+    past = np.zeros((n, memory, theta[0].size))
     climbers = Climbers(
-        *(np.arange(n), theta, log_likelihood, image, past, past),
-        *(np.full(n, 3.0), np.zeros(n, int), np.zeros(n), unknown),
+        number=np.arange(n),
+        theta=theta,
+        log_likelihood=log_likelihood,
+        image=image,
+        moves=past,
+        bends=past,
+        reach=np.full(n, 3.0),
+        failures=np.zeros(n, int),
+        noise=_NOISE * (1 + np.minimum(np.abs(log_likelihood), 1e4)),
+        gain=np.zeros(n),
+        remaining=np.full(n, np.inf),
     )
     return State(climbers, Fits(theta, log_likelihood, np.zeros(n, int), np.zeros(n, bool)))
 
@@ -134,10 +166,13 @@ def step(sweep: Sweep, tol: float, state: State) -> State:
             proposal = np.where(halvings > 0, shorter, proposal)
         log_likelihood, image = sweep(proposal)
         gain = log_likelihood - old.log_likelihood
-        taken = np.isfinite(log_likelihood) & (gain >= -_NOISE * (1 + np.abs(log_likelihood)))
+        # A small loss on a quarter of a plain step is rounding, as with collinear columns.
+        rounding = (halvings[:, 0, 0] > 1) & (gain < 0) & (gain > -1e-5)
+        noise = np.where(rounding, -10 * gain, old.noise)
+        taken = np.isfinite(log_likelihood) & (gain >= -noise)
         if accelerate:
             # A slow direction only shows after several steps, so early estimates are too low.
-            remaining = np.maximum(ahead * (1 + 1000 / (1 + state.n_iter) ** 2), gain)
+            remaining = np.maximum(ahead * (1 + 1000 / (1 + state.n_iter) ** 2), gain - noise)
         else:
             remaining = remaining_gain(old.gain, gain)
 
@@ -156,10 +191,11 @@ def step(sweep: Sweep, tol: float, state: State) -> State:
             bends=_remember(old.bends, move - change, taken),
             reach=np.where(old.failures > 0, old.reach, reach),
             failures=np.where(taken, 0, old.failures + 1),
+            noise=noise,
             gain=newer(gain, old.gain),
             remaining=newer(remaining, old.remaining),
         )
-    # Two estimates in a row must agree. If no step however short gains, rounding is all there is.
+    # Two estimates in a row must agree. A start from which no step gains is at its top too.
     settled = taken & (np.maximum(new.remaining, old.remaining / 30 if accelerate else 0) < tol)
     return _advance(state, new, settled | (new.failures > _HALVINGS))
 
