@@ -183,7 +183,7 @@ def shapes(folder):
 def memory(folder):
     """Each fit has its own process, whose peak includes the interpreter and the matrix."""
     with get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        rows = pool.imap(large_fit, ["BregmanNMF", "BregmanCoclustering"])
+        rows = pool.imap(large_fit, ["BregmanCoclustering", "BregmanNMF"])
         print_table(["100,000 × 50,000, k = 16", "non-zeros", "s", "peak, GB"], rows)
 
 

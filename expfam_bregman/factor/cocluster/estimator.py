@@ -30,6 +30,7 @@ from expfam_bregman.factor.cocluster.table import Layout, Table
 
 _TOLERATED = 1e-6  # A larger relative error in a preserved mean is reported.
 _STARTS = 10
+_WORK_FOR_STARTS = 5 * 10**8  # Stored entries × clusters × starts.
 _CELLS_FOR_STARTS = 500_000
 _POLISH = 30  # The most further iterations that the best start is given to come to rest.
 # While starts compete, their losses need fewer digits and their means are only rough.
@@ -56,11 +57,11 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
         3: of each block and row. 4: of each block and column. 5: of each block, row and column.
         6: of each row within each column cluster, and each column within each row cluster.
     n_init : int or "auto"
-        The number of starts. "auto" is 10, or 1 if ``init`` gives labels. It falls to 2 on large
-        matrices for bases 5 and 6 under divergences other than KL and squared loss.
+        The number of starts. "auto" is 10, or 1 if ``init`` gives labels. It falls to 2 or 3
+        on large matrices.
     init : "spectral", "random" or a pair (row labels, column labels)
         "spectral" runs k-means on the leading singular vectors in the metric of the divergence.
-        Every third such start is random. After three or more, the best is improved by dissolving
+        Every third later start is random. After three or more, the best is improved by dissolving
         one cluster and splitting another.
     max_iter : int
         The most reassignments of rows and columns for each start.
@@ -261,7 +262,7 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
         jobs = zip(inits, rng.spawn(len(inits)), strict=True)
         best, _ = restart(lambda job: solve(first_labels(*job)), jobs, n_jobs=self.n_jobs)
         if points and len(inits) > 2:
-            best = regroup(best, rough, points, solve)
+            best = regroup(best, rough, points, solve, budget=len(inits))
         spare = min(self.max_iter - best.n_iter, _POLISH)
         last = iterate(rough.step, best.state, stop=came_to_rest(None), max_iter=spare)
         state = exact.start(*in_order(last.state, basis))
@@ -281,12 +282,12 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
         first: Any
         if isinstance(self.init, str):
             checks.check_choice(self.init, "init", ("spectral", "random"))
-            first, count = self.init, _automatic_starts(tables, basis)
+            first, count = self.init, _automatic_starts(tables, basis, counts)
         else:
             first, count = _given_labels(self.init, tables[0].shape, counts), 1
         if self.n_init != "auto":
             count = checks.check_count(self.n_init, "n_init")
-        later = ["spectral", "random", "spectral"] if first == "spectral" else ["random"] * 3
+        later = ["spectral", "spectral", "random"] if first == "spectral" else ["random"] * 3
         return [first] + [later[i % 3] for i in range(count - 1)]
 
     def __sklearn_tags__(self) -> Any:
@@ -302,14 +303,14 @@ def _has_implicit_zeros(x: Matrix, e: Matrix | None) -> bool:
     return sparse.issparse(x) and e is None
 
 
-def _automatic_starts(tables: tuple[Table, Table], basis: Basis) -> int:
-    """Fewer where every fit is a projection on many cells."""
+def _automatic_starts(tables: tuple[Table, Table], basis: Basis, counts: tuple[int, int]) -> int:
+    """Fewer where each is dear, and fewest where every fit is a projection on many cells."""
+    cells = max(inputs.stored(tables[0].sums).size, 1)
     if can_scale(tables[0]) or not (basis.rows and basis.columns):
-        return _STARTS
-    cells = inputs.stored(tables[0].sums).size
+        return int(np.clip(_WORK_FOR_STARTS // (cells * sum(counts)), 3, _STARTS))
     if tables[0].is_product:
         cells = math.prod(len(np.unique(t.margins.means(t.generator))) for t in tables)
-    return int(np.clip(_CELLS_FOR_STARTS // max(cells, 1), 2, _STARTS))
+    return int(np.clip(_CELLS_FOR_STARTS // cells, 2, _STARTS))
 
 
 def _kinds(table: Table, basis: Basis) -> Array:

@@ -19,16 +19,19 @@ def regroup(
     search: Search,
     points: Sequence[Points],
     solve: Callable[[list[Array]], Run[State]],
+    budget: int,
 ) -> Run[State]:
-    """Solve from proposals around the best run, until a whole round of them fails."""
-    for _ in range(sum(best.state.layout.counts)):
-        before = best.state.objective
-        for labels in _proposals(best.state, search, points):
-            best = min(best, solve(labels), key=lambda run: run.state.objective)
-            if best.state.objective < (1 - _WORTHWHILE) * before:
-                break
-        else:
+    """Solve from proposals around the best run, until all of them fail or the budget is spent."""
+    proposals = _proposals(best.state, search, points)
+    for _ in range(budget):
+        if (labels := next(proposals, None)) is None:
             break
+        before, best = (
+            best.state.objective,
+            min(best, solve(labels), key=lambda r: r.state.objective),
+        )
+        if best.state.objective < (1 - _WORTHWHILE) * before:
+            proposals = _proposals(best.state, search, points)
     return best
 
 

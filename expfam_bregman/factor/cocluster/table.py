@@ -20,7 +20,7 @@ def pool(matrix: Matrix, labels: Array, count: int) -> Array:
     if not sparse.issparse(matrix):
         return matrix @ (labels[:, None] == np.arange(count)).astype(float)
     # The conversion adds repeated entries, in one pass whatever the number of clusters.
-    pooled = labels.astype(matrix.indices.dtype)[matrix.indices]
+    pooled = labels.astype(matrix.indices.dtype).take(matrix.indices)
     return sparse.csr_array(
         (matrix.data, pooled, matrix.indptr), (matrix.shape[0], count)
     ).toarray()
