@@ -211,7 +211,7 @@ def _density(ax: Axes, margin: Margin, weights: Array, shares: Array, edges: Arr
     ax.stairs(heights, edges, fill=True, color=canvas.DATA)
     ax.set(xscale="log" if is_log else "linear", ylabel="density" + " per decade" * bool(is_log))
     if margin.family.normalized:
-        x = margin.refined((np.geomspace if is_log else np.linspace)(*edges[[0, -1]], 400), {})
+        x = margin.refined((np.geomspace if is_log else np.linspace)(edges[0], edges[-1], 400), {})
         parts = weights[:, None] * np.exp(margin.log_density(x[:, None], {}))
         _curves(ax, x, parts * (x * np.log(10) if is_log else 1.0))
         # A spike or a pole must not flatten everything else.
@@ -225,7 +225,7 @@ def _levels(ax: Axes, margin: Margin, weights: Array, rows: Block) -> None:
     x, names = np.arange(len(shown)), [canvas.text(levels[i]) for i in shown]
     ax.bar(x, shares[shown], 0.9, color=canvas.DATA)
     _stack(ax, x, weights[:, None] * margin.means[:, shown])
-    slanted = {"rotation": 40, "ha": "right", "rotation_mode": "anchor", "size": "small"}
+    slanted: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(x, names, **(slanted if len(x) * max(map(len, names)) > 28 else {}))
     remark = f" (commonest {len(x)} of {len(levels):,})" * (len(x) < len(levels))
     ax.set(xlabel=canvas.column_label(margin.columns.names[0]) + remark, ylabel="share of rows")

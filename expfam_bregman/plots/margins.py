@@ -154,13 +154,14 @@ class Margin:
 
     def refined(self, grid: Array, extras: Mapping[str, float]) -> Array:
         """A grid for one column, with more points in each component so that none is missed."""
-        local = np.linspace(*self.windows(extras, 6)[:, 0].T, 121)
+        low, high = self.windows(extras, 6)[:, 0].T
+        local = np.linspace(low, high, 121)
         points = np.clip(np.r_[grid, local.ravel()], grid[0], grid[-1])
         return np.unique(np.rint(points) if self.family.discrete else points)
 
     def masses(self, edges: Array, rows: Block) -> Array:
         """(components, bins): the chance of each bin of counts, averaged over the rows' extras."""
-        grid, total = np.linspace(edges[0] + 0.5, edges[-1] - 0.5, 400), 0.0
+        grid, total = np.linspace(edges[0] + 0.5, edges[-1] - 0.5, 400), np.zeros(1)
         for extras, share in _strata(rows):
             x = self.refined(grid, extras)
             p = np.exp(self.log_density(x[:, None], extras))

@@ -65,7 +65,7 @@ def cells(
         source = checked_rows(model, X, sample_weight, extras)
         scene = _of_mixture(model, source, _pair(model, columns, ranked(model)))
     ax = canvas.axes(ax, (5.5, 4.5))
-    x, y = (np.linspace(*ends, _GRID) for ends in _scatter(ax, scene))
+    x, y = (np.linspace(low, high, _GRID) for low, high in _scatter(ax, scene))
     inner = [np.clip(v, *_inside(v, d)) for v, d in zip((x, y), scene.domains, strict=True)]
     scores = scene.scores(*inner)
     ordered = np.sort(np.r_[scores, scores.min(axis=0, keepdims=True) - 1], axis=0)
@@ -86,7 +86,7 @@ def contours(model: Mixture, source: Source, pair: list[int], ax: Axes) -> Axes:
     _scatter(ax, scene)
     windows = np.stack([Margin.of(model, [j]).windows({}, 6)[:, 0] for j in pair], axis=1)
     for c, colour in enumerate(canvas.colours(len(windows))):
-        x, y = (np.linspace(*ends, 161)[1:-1] for ends in windows[c])
+        x, y = (np.linspace(low, high, 161)[1:-1] for low, high in windows[c])
         own = scene.scores(x, y)[c]
         density = np.exp(own - own.max())
         heights = np.unique(quantiles(density.ravel(), density.ravel(), [0.1, 0.5]))
@@ -210,8 +210,9 @@ def _scatter(ax: Axes, scene: _Scene) -> Array:
     areas = np.maximum(mass * min(usual / np.median(mass), 120 / mass.max()), 1.5)
     order = np.random.default_rng(0).permutation(len(dots))
     shades = [palette[int(label)] for label in dots[order, 2]]
-    ax.scatter(*dots[order, :2].T, areas[order], shades, alpha=0.55, linewidths=0)
-    ax.scatter(*scene.centers.T, 70, palette, marker="X", edgecolors="black", zorder=4)
+    ax.scatter(dots[order, 0], dots[order, 1], areas[order], shades, alpha=0.55, linewidths=0)
+    across, up = scene.centers.T
+    ax.scatter(across, up, 70, palette, marker="X", edgecolors="black", zorder=4)
     limits = []
     for x, centers in zip(points.T, scene.centers.T, strict=True):
         low, high = quantiles(x, w, [0.005, 0.995])

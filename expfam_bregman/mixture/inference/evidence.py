@@ -1,12 +1,13 @@
 """The rows from which standard errors are worked out, when somebody asks for them."""
 
+from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
 
 from expfam_bregman._types import Array
-from expfam_bregman.engine.blocks import Block, Source
+from expfam_bregman.engine.blocks import Block, Source, upcoming
 from expfam_bregman.mixture import fitting
 from expfam_bregman.mixture.inference.information import Errors, standard_errors, too_many
 from expfam_bregman.mixture.model import Model
@@ -36,8 +37,12 @@ class Evidence:
         size = min(affordable, int(_CELLS / cells))
         is_sample = source.n_rows > size
         rows = source.sample(min(size, _SAMPLE) if is_sample else size, np.random.default_rng(0))
-        # Only a table of a single block can come back as the user's own memory.
-        return cls(deepcopy(rows) if len(source.parts) == 1 else rows, is_sample)
+        return cls(deepcopy(rows), is_sample)
+
+    @staticmethod
+    def upcoming(n_columns: int) -> Iterator[Array]:
+        """The lots of the sample that ``of`` takes from a dense table, unless k is large."""
+        return upcoming(np.random.default_rng(0), min(_SAMPLE, _CELLS // (n_columns + 1)))
 
     def errors(self, model: Model, theta: Array, n_jobs: int | None) -> Errors:
         rows = [] if self.rows is None else [self.rows]
