@@ -89,9 +89,10 @@ def disagreement(first, second):
     gaps = []
     for name in first["posterior"].data_vars:
         a, b = (tree["posterior"][name].to_numpy() for tree in (first, second))
-        for method, statistic in ("mean", np.mean), ("sd", np.std):
-            error = np.hypot(*(array_stats.mcse(x, 0, 1, method=method) for x in (a, b)))
-            gaps.append(np.max(abs(statistic(a, (0, 1)) - statistic(b, (0, 1))) / error))
+        center, unit = a.mean(axis=(0, 1)), a.std(axis=(0, 1))
+        for pair in (a / unit, b / unit), (abs(a - center) / unit, abs(b - center) / unit):
+            error = np.hypot(*(array_stats.mcse(x, 0, 1) for x in pair))
+            gaps.append(np.max(abs(pair[0].mean(axis=(0, 1)) - pair[1].mean(axis=(0, 1))) / error))
     return max(gaps)
 
 

@@ -6,3 +6,4 @@ from .predictive import PredictiveCheck as PredictiveCheck
 from .predictive import predictive_check as predictive_check
 from .priors import Prior as Prior
 from .priors import default_priors as default_priors
+from .report import side_by_side as side_by_side

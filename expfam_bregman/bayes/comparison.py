@@ -73,7 +73,7 @@ def compare(
         if tree is None:
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 tree = sample(mixture, X, priors=priors.get(name), **options, **arguments[name])
-        theta = draws_of(observed, tree)
+        theta = draws_of(observed.model, observed.fit, tree)
         elpd, fitted, shapes = leave_one_out(observed, theta, n_jobs).T
         pointwise[name], w = elpd[observed.places], observed.table.w
         high = shapes > min(0.7, 1 - 1 / np.log10(theta.shape[0] * theta.shape[1]))

@@ -17,6 +17,8 @@ from expfam_bregman.engine.threads import ordered_map
 from expfam_bregman.mixture.sweep import Plan, Rows, row_cost
 
 _TILE = 256
+_BANK = 512
+_MOST_SUMS = 400  # With more, two states' posteriors hardly ever overlap, and no jump is accepted.
 _OVERHEAD = 1e5  # Nanoseconds of Python in a sweep of one chain, outside the compiled loop.
 _BETWEEN_REPORTS = 2e8
 
@@ -57,39 +59,68 @@ class Chains:
         least = 20 + 2 * len(model.columns)
         self.sums *= np.clip(least / np.maximum(self.sums[..., :1], 1), 0.25, 1)
 
-        draws = np.where(table.w == 1, 1.0, np.minimum(5 + table.w, 40)).sum()
-        self.cost = len(fit) * (len(table) * row_cost(model) / 2 + 2 * draws + 60 * model.width)
-        self.tiles = None
+        # Estimates, in nanoseconds, so that the clock has no say in a seeded result.
+        self._scoring = len(fit) * (len(table) * row_cost(model) / 2 + 60 * model.width)
+        self._sharing = len(fit) * (len(table) + 2 * np.minimum(table.w[table.w > 1], 35).sum())
+        self.bank = self._visited = np.zeros((self.sums[0].size + 1, 0))
+        self.acceptance, self.tiles = 0.0, None
         held = 8 * len(table) * self.sums.shape[-1] <= HELD_BYTES and model.survey.density > 0.05
         if held and plan.is_linear.all():
             self.tiles = _tiled(Rows(model, table), self.sums.shape[-1])
-        else:
-            self.cost += _OVERHEAD
 
-    def run(self, draws: int, thin: int, progress: Progress) -> Array:
+    @property
+    def cost(self) -> float:
+        """Of one sweep of one chain."""
+        jumps = (1 + kernels.JUMPS) * (self._scoring + self.bank.size / 4) if self.bank.size else 0
+        return self._scoring + self._sharing + jumps + _OVERHEAD * (self.tiles is None)
+
+    def learn(self) -> None:
+        """From now on, propose jumps from a sample of the states that were noted.
+
+        It favours outlying ones, since a chain sticks wherever the proposal is too thin.
+        """
+        states = self._visited
+        if states.size:
+            away = states[:-1] - states[:-1].mean(axis=1, keepdims=True)
+            squares = away**2 / np.maximum(np.mean(away**2, axis=1, keepdims=True), 1e-300)
+            ends = np.cumsum(1 + squares.max(axis=0) ** 2 / 8)
+            chosen = np.searchsorted(ends, (np.arange(_BANK) + 0.5) * ends[-1] / _BANK)
+            self.bank = np.ascontiguousarray(states[:, chosen])
+
+    def forget(self) -> None:
+        self.bank = np.zeros((len(self.bank), 0))
+
+    def run(self, draws: int, thin: int, progress: Progress, note: bool = False) -> Array:
         """The next draws of θ, (chains, draws, components, width), ``thin`` sweeps apart."""
-        out = np.empty((len(self.rngs), draws, *self.shape))
+        out, accepted, visited = np.zeros((len(self.rngs), draws, *self.shape)), 0, []
         for span in spans(draws, int(_BETWEEN_REPORTS / (self.cost * thin))):
             if self.tiles is None:
                 for sweep in range(span.start * thin, span.stop * thin):
                     self._sweep(out[:, sweep // thin])
             else:
-                job = partial(self._run_compiled, out[:, span], thin)
-                list(ordered_map(job, range(len(out)), self.n_jobs))
+                job = partial(self._run_compiled, out[:, span], thin, note)
+                for count, states in ordered_map(job, range(len(out)), self.n_jobs):
+                    accepted += count
+                    visited.append(states)
             progress.update(span.stop)
+        self.acceptance = accepted / (len(out) * draws * thin * kernels.JUMPS)
+        self._visited = np.hstack([self._visited, *visited])
         return out
 
     def _state(self, chain: int) -> tuple[Array, ...]:
         tables = self.tables
         return tables.steps, tables.factors, tables.prior, self.origin[chain], self.sums[chain]
 
-    def _run_compiled(self, out: Array, thin: int, chain: int) -> None:
+    def _run_compiled(self, out: Array, thin: int, note: bool, chain: int) -> tuple[int, Array]:
         assert self.tiles is not None
-        kernels.chain(*self.tiles, *self._state(chain), out[chain], thin, self.rngs[chain])
+        visited = np.empty((len(self.bank), out.shape[1] * (note and len(self.bank) <= _MOST_SUMS)))
+        arguments = *self.tiles, *self._state(chain), self.bank, out[chain], visited
+        return kernels.chain(*arguments, thin, self.rngs[chain]), visited
 
     def _sweep(self, theta: Array) -> None:
         for chain, rng in enumerate(self.rngs):
-            kernels.update(*self._state(chain), theta[chain], np.empty(self.sums.shape[1:]), rng)
+            unused = np.empty(self.sums.shape[1:])
+            kernels.update(*self._state(chain), theta[chain], unused, False, rng)
         self._allocate(theta)
 
     def _allocate(self, theta: Array) -> Plan:
@@ -102,7 +133,7 @@ class Chains:
 def _allocated(plan: Plan, part: tuple[Rows, np.random.Generator]) -> Array:
     rows, rng = part
     with np.errstate(all="ignore"):
-        shares, space = plan.scores(rows), np.zeros((3, len(rows.w)))
+        shares, space = plan.scores(rows), np.zeros((2, len(rows.w)))
         for scores in shares:
             kernels.allocate(scores, rows.w.copy(), space, rng)
         return drawn_sums(plan, rows, shares, rng)
@@ -110,7 +141,8 @@ def _allocated(plan: Plan, part: tuple[Rows, np.random.Generator]) -> Array:
 
 def _tiled(rows: Rows, n_features: int) -> tuple[Array, Array]:
     pieces = spans(len(rows.w), _TILE)
-    width = -(-len(rows.w) // len(pieces))
+    # A width that fills the vector lanes leaves no slow remainder.
+    width = -(-len(rows.w) // (16 * len(pieces))) * 16
     tiles, counts = np.zeros((len(pieces), n_features, width)), np.zeros((len(pieces), width))
     parts = map(rows.features, range(len(rows.parts)))
     features = np.vstack([part.scores(np.eye(len(part.recipe))) for part in parts])

@@ -3,13 +3,22 @@
 ``allocate`` is the E-step with a draw in place of the softmax. ``update`` is the M-step with a
 conjugate draw in place of the mean. It reads the same sums of features, and writes θ together
 with the coefficients that score those features.
+
+Where components overlap, each half holds the other back. But the conjugate posteriors of the
+states that the warm-up visited add up to an estimate of the whole posterior, which makes a good
+proposal for a jump across it. That step is exact however poor the estimate is.
+
+These kernels call ``_exp`` and ``_share`` of the fused pass. After changing what those compute,
+delete this file's numba cache.
 """
+
+from math import lgamma
 
 import numpy as np
 from numpy.random import Generator
 
 from expfam_bregman._types import Array
-from expfam_bregman.engine.fused import _exp
+from expfam_bregman.engine.fused import _exp, _share
 from expfam_bregman.engine.jit import kernel
 
 # A step of ``update`` is a row of integers: its kind; its number of columns; where its means and
@@ -17,6 +26,7 @@ from expfam_bregman.engine.jit import kernel
 GAMMA, BETA, INVERSE_GAMMA, BETA_PRIME, DIRICHLET, KNOWN, DIAGONAL, SPHERICAL, FULL, TIED = range(
     10
 )
+JUMPS = 3
 _FEW = 6  # Up to this many repeats of a row are quicker to draw one by one.
 
 
@@ -24,33 +34,36 @@ _FEW = 6  # Up to this many repeats of a row are quicker to draw one by one.
 def allocate(scores: Array, counts: Array, space: Array, rng: Generator) -> None:
     """Turn scores (k, n) in place into how many of each row's ``counts`` each component gets."""
     k, n = scores.shape
-    top, tail, marks = space[0], space[1], space[2]
+    unclaimed, marks = space[0], space[1]
+    _share(scores, counts, unclaimed, marks)
+    # SplitMix64 from a fresh seed fills the vector lanes. A call of rng for each row would not.
+    seed, repeated = np.uint64(rng.random() * 2.0**53), 0
     for i in range(n):
-        top[i], tail[i] = scores[0, i], 0.0
-    for c in range(1, k):
+        z = seed + np.uint64(i) * np.uint64(0x9E3779B97F4A7C15)
+        z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        marks[i] = np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+        unclaimed[i] = counts[i]
+        repeated += counts[i] > 1
+    for i in range(n if repeated else 0):
+        if counts[i] > 1:
+            for c in range(k - 2, -1, -1):
+                scores[c, i] += scores[c + 1, i]
+            left = int(counts[i])
+            for c in range(k - 1):
+                later = _binomial(left, scores[c + 1, i] / scores[c, i], rng) if left else 0
+                scores[c, i], left = left - later, later
+            unclaimed[i] = left
+    for c in range(k - 1):
+        row = scores[c]
         for i in range(n):
-            top[i] = scores[c, i] if scores[c, i] > top[i] else top[i]
-    # Scores become the odds of a component or any later one.
-    for c in range(k - 1, -1, -1):
-        for i in range(n):
-            tail[i] += _exp(scores[c, i] - top[i])
-            scores[c, i] = tail[i]
+            marks[i] -= row[i]
+            single = unclaimed[i] if marks[i] < 0 and counts[i] == 1 else 0.0
+            row[i] = row[i] if counts[i] > 1 else single
+            unclaimed[i] -= single
+    row = scores[k - 1]
     for i in range(n):
-        if counts[i] == 1:
-            marks[i] = rng.random() * tail[i]
-            continue
-        left = int(counts[i])
-        for c in range(k - 1):
-            later = _binomial(left, scores[c + 1, i] / scores[c, i], rng) if left else 0
-            scores[c, i], left = left - later, later
-        scores[k - 1, i] = left
-    for i in range(n):
-        top[i] = 0.0
-    for c in range(k - 1, -1, -1):
-        for i in range(n):
-            reached = 1.0 if scores[c, i] > marks[i] else 0.0
-            scores[c, i] = reached - top[i] if counts[i] == 1 else scores[c, i]
-            top[i] = reached
+        row[i] = unclaimed[i]
 
 
 @kernel
@@ -79,7 +92,7 @@ def _binomial(n: int, p: float, rng: Generator) -> int:
 
 @kernel
 def _gamma(shape: float, rng: Generator) -> float:
-    return max(rng.standard_gamma(shape), 1e-200)
+    return max(rng.standard_gamma(shape), 1e-140)
 
 
 @kernel
@@ -91,70 +104,101 @@ def update(
     sums: Array,
     theta: Array,
     coefficients: Array,
+    normalise: bool,
     rng: Generator,
-) -> None:
+) -> float:
     """Draw θ (k, width), given the sums (k, features) of Gaussian cells less ``origin``.
 
-    ``prior`` (2, width) holds the two hyperparameters of each entry of a component.
+    ``prior`` (2, width) holds the two hyperparameters of each entry of a component. If asked to
+    ``normalise``, returns log ∫ prior·exp(sums·coefficients), less a constant.
     """
-    k, total = len(theta), 0.0
+    k, total, log_z = len(theta), 0.0, 0.0
     for c in range(k):
         theta[c, 0] = _gamma(prior[0, 0] + sums[c, 0], rng)
         total += theta[c, 0]
+        log_z += lgamma(prior[0, 0] + sums[c, 0]) if normalise else 0.0
+    log_z -= lgamma(k * prior[0, 0] + sums[:, 0].sum()) if normalise else 0.0
     for c in range(k):
         theta[c, 0] /= total
         for f in range(coefficients.shape[1]):
             coefficients[c, f] = 0.0
         coefficients[c, 0] = np.log(theta[c, 0])
     for s in range(len(steps)):
-        step = steps[s]
+        step, factor = steps[s], factors[s]
         if step[0] >= FULL:
-            _correlated(step, prior, origin, sums, theta, coefficients, rng)
+            log_z += _correlated(step, prior, origin, sums, theta, coefficients, normalise, rng)
             continue
         for c in range(k):
+            own, drawn, out = sums[c], theta[c], coefficients[c]
             if step[0] >= KNOWN:
-                _normal(step, factors[s], prior, origin[c], sums[c], theta[c], coefficients[c], rng)
+                log_z += _normal(step, factor, prior, origin[c], own, drawn, out, normalise, rng)
             elif step[0] == DIRICHLET:
-                _simplex(step, prior, sums[c], theta[c], coefficients[c], rng)
+                log_z += _simplex(step, prior, own, drawn, out, normalise, rng)
             else:
-                _scalar(step, factors[s], prior, sums[c], theta[c], coefficients[c], rng)
+                log_z += _scalar(step, factor, prior, own, drawn, out, normalise, rng)
+    return log_z
 
 
 @kernel
 def _scalar(
-    step: Array, s: float, prior: Array, sums: Array, theta: Array, out: Array, rng: Generator
-) -> None:
+    step: Array,
+    s: float,
+    prior: Array,
+    sums: Array,
+    theta: Array,
+    out: Array,
+    normalise: bool,
+    rng: Generator,
+) -> float:
     """For a cumulant s·ψ₀, where s is a number of trials, a shape or a size."""
+    kind, log_z = step[0], 0.0
     for j in range(step[1]):
         at, x, m = step[2] + j, step[4] + j, step[5] + j * step[7]
-        a, b, total, count = prior[0, at], prior[1, at], sums[x], sums[m]
-        if step[0] == GAMMA:
-            mean = _gamma(a + total, rng) / (b + count)
+        a, b, total, count = prior[0, at], prior[1, at], sums[x], s * sums[m]
+        if kind == GAMMA:
+            a, b = a + total, b + count
+            mean = _gamma(a, rng) / b
             natural, cumulant = np.log(mean), mean
-        elif step[0] == INVERSE_GAMMA:
-            mean = (b + s * total) / _gamma(a + s * count, rng)
-            natural, cumulant = -s / mean, s * np.log(mean)
-        elif step[0] == BETA:
-            yes, no = _gamma(a + total, rng), _gamma(b + max(s * count - total, 0.0), rng)
-            mean, natural, cumulant = s * yes / (yes + no), np.log(yes / no), s * np.log1p(yes / no)
+        elif kind == INVERSE_GAMMA:
+            a, b = a + count, b + s * total
+            mean = b / _gamma(a, rng)
+            natural, cumulant = -s / mean, np.log(mean)
+        elif kind == BETA:
+            a, b = a + total, b + max(count - total, 0.0)
+            odds = _gamma(a, rng) / _gamma(b, rng)
+            mean, natural, cumulant = s * odds / (1 + odds), np.log(odds), np.log1p(odds)
         else:
-            odds = _gamma(b + total, rng) / _gamma(a + s * count, rng)
-            mean, natural, cumulant = s * odds, -np.log1p(1 / odds), s * np.log1p(odds)
+            a, b = a + count, b + total
+            odds = _gamma(b, rng) / _gamma(a, rng)
+            mean, natural, cumulant = s * odds, -np.log1p(1 / odds), np.log1p(odds)
         theta[at], out[x] = mean, natural
-        out[m] -= cumulant
+        out[m] -= s * cumulant
+        if normalise:
+            is_gamma = kind in (GAMMA, INVERSE_GAMMA)
+            log_z += lgamma(a) - (a * np.log(b) if is_gamma else lgamma(a + b) - lgamma(b))
+    return log_z
 
 
 @kernel
 def _simplex(
-    step: Array, prior: Array, sums: Array, theta: Array, out: Array, rng: Generator
-) -> None:
-    d, at, x, total = step[1], step[2], step[4], 0.0
+    step: Array,
+    prior: Array,
+    sums: Array,
+    theta: Array,
+    out: Array,
+    normalise: bool,
+    rng: Generator,
+) -> float:
+    d, at, x, total, count, log_z = step[1], step[2], step[4], 0.0, 0.0, 0.0
     for j in range(d):
-        theta[at + j] = _gamma(prior[0, at + j] + sums[x + j], rng)
-        total += theta[at + j]
+        a = prior[0, at + j] + sums[x + j]
+        theta[at + j] = _gamma(a, rng)
+        total, count = total + theta[at + j], count + a
+        log_z += lgamma(a) if normalise else 0.0
     for j in range(d):
         theta[at + j] /= total
         out[x + j] = np.log(theta[at + j])
+    return log_z - lgamma(count) if normalise else 0.0
 
 
 @kernel
@@ -166,24 +210,29 @@ def _normal(
     sums: Array,
     theta: Array,
     out: Array,
+    normalise: bool,
     rng: Generator,
-) -> None:
+) -> float:
     """Normal-inverse-gamma. A variance is known, belongs to one column, or is shared by all."""
     kind, d, at, spread, x, squares = step[0], step[1], step[2], step[3], step[4], step[6]
-    together = d if kind == SPHERICAL else 1
+    together, log_z = d if kind == SPHERICAL else 1, 0.0
     for group in range(d // together):
-        columns = range(group * together, (group + 1) * together)
-        if kind != KNOWN:
-            alpha, beta = prior[0, spread + group], prior[1, spread + group]
-            for j in columns:
-                n, kappa = sums[step[5] + j * step[7]], prior[1, at + j]
-                if n > 0:
-                    average = sums[x + j] / n
-                    scatter = max(sums[squares + j] - average * sums[x + j], 0.0)
-                    away = average - (prior[0, at + j] - origin[at + j])
-                    alpha += n / 2
-                    beta += (scatter + kappa * n / (kappa + n) * away * away) / 2
+        columns, alpha, beta = range(group * together, (group + 1) * together), 0.0, 0.0
+        for j in columns:
+            n, kappa = sums[step[5] + j * step[7]], prior[1, at + j]
+            if n > 0:
+                average = sums[x + j] / n
+                scatter = max(sums[squares + j] - average * sums[x + j], 0.0)
+                away = average - (prior[0, at + j] - origin[at + j])
+                alpha += n / 2
+                beta += (scatter + kappa * n / (kappa + n) * away * away) / 2
+            log_z -= np.log(kappa + n) / 2 if normalise else 0.0
+        if kind == KNOWN:
+            log_z -= beta / variance + alpha * np.log(variance)
+        else:
+            alpha, beta = alpha + prior[0, spread + group], beta + prior[1, spread + group]
             variance = theta[spread + group] = beta / _gamma(alpha, rng)
+            log_z += lgamma(alpha) - alpha * np.log(beta) if normalise else 0.0
         for j in columns:
             m, kappa = step[5] + j * step[7], prior[1, at + j]
             mean = (sums[x + j] + kappa * (prior[0, at + j] - origin[at + j])) / (kappa + sums[m])
@@ -191,16 +240,24 @@ def _normal(
             theta[at + j] = origin[at + j] + mean
             out[x + j], out[squares + j] = mean / variance, -0.5 / variance
             out[m] -= (mean * mean / variance + np.log(variance)) / 2
+    return log_z
 
 
 @kernel
 def _correlated(
-    step: Array, prior: Array, origin: Array, sums: Array, theta: Array, out: Array, rng: Generator
-) -> None:
+    step: Array,
+    prior: Array,
+    origin: Array,
+    sums: Array,
+    theta: Array,
+    out: Array,
+    normalise: bool,
+    rng: Generator,
+) -> float:
     """Normal-inverse-Wishart, for each component or with one covariance for all."""
     d, at, spread, x, m, pairs = step[1], step[2], step[3], step[4], step[5], step[6]
     together, kappa = len(theta) if step[0] == TIED else 1, prior[1, at]
-    space = np.zeros((5, d, d))
+    space, log_z = np.zeros((5, d, d)), 0.0
     scatter, root, whitening, away, mean = space[0], space[1], space[2], space[3, 0], space[4, 0]
     for group in range(len(theta) // together):
         components, nu = range(group * together, (group + 1) * together), prior[0, spread]
@@ -219,8 +276,11 @@ def _correlated(
                         scatter[j, i] += kappa * n / (kappa + n) * away[i] * away[j]
                         f += 1
         _inverse_wishart(nu, scatter, root, whitening, rng)
+        for i in range(d if normalise else 0):
+            log_z += lgamma((nu - i) / 2) - nu * np.log(scatter[i, i] / np.sqrt(2.0))
         for c in components:
             weight, f = kappa + sums[c, m], pairs
+            log_z -= d * np.log(weight) / 2 if normalise else 0.0
             for i in range(d):
                 away[i] = rng.standard_normal() / np.sqrt(weight)
                 mean[i] = (sums[c, x + i] + kappa * (prior[0, at + i] - origin[c, at + i])) / weight
@@ -240,6 +300,7 @@ def _correlated(
                     out[c, x + j] += precision * mean[i]
                     f += 1
                 out[c, m] -= out[c, x + i] * mean[i] / 2 + np.log(root[i, i])
+    return log_z
 
 
 @kernel
@@ -248,7 +309,8 @@ def _inverse_wishart(
 ) -> None:
     """Write the Cholesky factor L of a draw, and its inverse. All matrices are lower triangles.
 
-    By Bartlett's decomposition L·B = C, where C factors the scatter and BᵀB is a standard Wishart.
+    By Bartlett's decomposition L·B = C, where BᵀB is a standard Wishart, and C is the Cholesky
+    factor of the scatter, which it replaces.
     """
     d = len(scatter)
     for i in range(d):
@@ -276,6 +338,30 @@ def _inverse_wishart(
 
 
 @kernel
+def _height(
+    tiles: Array, counts: Array, bank: Array, coefficients: Array, scores: Array, space: Array
+) -> float:
+    """log(posterior / proposal). The prior is a factor of both, and so is left out."""
+    top, total, height = space[0], space[1], 0.0
+    for t in range(len(tiles)):
+        np.dot(coefficients, tiles[t], scores)
+        _share(scores, counts[t], top, total)
+        for i in range(len(top)):
+            height += counts[t, i] * top[i]
+    terms, largest, density = np.empty(bank.shape[1]), -np.inf, 0.0
+    for m in range(len(terms)):
+        terms[m] = -bank[-1, m]
+    for f, coefficient in enumerate(coefficients.ravel()):
+        for m in range(len(terms)):
+            terms[m] += coefficient * bank[f, m]
+    for m in range(len(terms)):
+        largest = terms[m] if terms[m] > largest else largest
+    for m in range(len(terms)):
+        density += _exp(terms[m] - largest)
+    return height - largest - np.log(density)
+
+
+@kernel
 def chain(
     tiles: Array,
     counts: Array,
@@ -284,22 +370,56 @@ def chain(
     prior: Array,
     origin: Array,
     sums: Array,
+    bank: Array,
     draws: Array,
+    visited: Array,
     thin: int,
     rng: Generator,
-) -> None:
+) -> int:
     """Fill ``draws`` with every ``thin``-th θ. The chain's state is ``sums``, which moves on.
 
     ``tiles`` is (tiles, features, rows), and ``counts`` (tiles, rows) is zero in the padding.
+    A state is noted as its sums and then their log normaliser, in a column of ``visited``. If the
+    ``bank`` holds such columns, each sweep also tries ``JUMPS`` Metropolis-Hastings steps to a
+    conjugate draw from one of them. Returns how many were accepted.
     """
-    coefficients, part = np.empty(sums.shape), np.empty(sums.shape)
-    scores, space = np.empty((len(sums), counts.shape[1])), np.zeros((3, counts.shape[1]))
+    coefficients, other, part = np.empty(sums.shape), np.empty(sums.shape), np.empty(sums.shape)
+    scores, space = np.empty((len(sums), counts.shape[1])), np.zeros((2, counts.shape[1]))
+    proposal, accepted = np.empty(draws.shape[1:]), 0
     for sweep in range(len(draws) * thin):
-        update(steps, factors, prior, origin, sums, draws[sweep // thin], coefficients, rng)
+        draw = sweep // thin
+        theta, noted = draws[draw], draw < visited.shape[1] and sweep % thin == 0
+        normaliser = update(steps, factors, prior, origin, sums, theta, coefficients, noted, rng)
+        if noted:
+            visited[-1, draw] = normaliser
+            for f, value in enumerate(sums.ravel()):
+                visited[f, draw] = value
+        height = _height(tiles, counts, bank, coefficients, scores, space) if bank.size else 0.0
+        for _ in range(JUMPS if bank.size else 0):
+            m, flat = int(rng.random() * bank.shape[1]), part.ravel()
+            for f in range(len(flat)):
+                flat[f] = bank[f, m]
+            update(steps, factors, prior, origin, part, proposal, other, np.bool_(False), rng)
+            reached = _height(tiles, counts, bank, other, scores, space)
+            if np.log(rng.random()) < reached - height:
+                height, coefficients, other, accepted = reached, other, coefficients, accepted + 1
+                for c in range(len(theta)):
+                    for j in range(theta.shape[1]):
+                        theta[c, j] = proposal[c, j]
+        sums.fill(0.0)
         for t in range(len(tiles)):
             np.dot(coefficients, tiles[t], scores)
             allocate(scores, counts[t], space, rng)
-            np.dot(scores, tiles[t].T, part)
-            for c in range(len(sums)):
-                for f in range(sums.shape[1]):
-                    sums[c, f] = part[c, f] + (sums[c, f] if t else 0.0)
+            _add_products(sums, scores, tiles[t])
+    return accepted
+
+
+@kernel
+def _add_products(sums: Array, shares: Array, tile: Array) -> None:
+    """For a mixture's usual few components and features, BLAS takes several times as long."""
+    for c in range(len(shares)):
+        for f in range(len(tile)):
+            total = 0.0
+            for i in range(tile.shape[1]):
+                total += shares[c, i] * tile[f, i]
+            sums[c, f] += total

@@ -43,9 +43,11 @@ class Aligner:
             with np.errstate(all="ignore"):
                 scores = Plan(self.model, self.model.constrain(flat[span])).scores(self.rows)
                 gains = np.fmax(scores.reshape(-1, len(self.targets)) @ self.targets, -1e300)
-            orders[span] = [
-                linear_sum_assignment(gain.T, maximize=True)[1] for gain in gains.reshape(-1, k, k)
-            ]
+            gains = gains.reshape(-1, k, k)
+            best = gains.argmax(axis=1)
+            for contested in np.flatnonzero((np.sort(best, axis=1) != np.arange(k)).any(axis=1)):
+                best[contested] = linear_sum_assignment(gains[contested].T, maximize=True)[1]
+            orders[span] = best
         return orders.reshape(theta.shape[:-1])
 
     def __call__(self, theta: Array) -> Array:

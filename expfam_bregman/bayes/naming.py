@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from expfam_bregman._types import Array
-from expfam_bregman.engine.columns import Columns
 from expfam_bregman.families.emission import Emission
 from expfam_bregman.mixture.model import Model
 
@@ -29,20 +28,12 @@ def free_parameters(emission: Emission) -> list[str]:
     return [name for name in before if (before[name] != after[name]).any()]
 
 
-def mean_names(columns: Columns) -> list[str]:
-    return [
-        str(name) if levels is None else f"{name}={level}"
-        for name, levels in zip(columns.names, columns.levels, strict=True)
-        for level in levels or [None]
-    ]
-
-
 def coordinates(model: Model, k: int) -> dict[str, list[Any]]:
-    coords: dict[str, list[Any]] = {"component": [*range(k)], "column": mean_names(model.columns)}
+    coords: dict[str, list[Any]] = {"component": [*range(k)], "column": model.columns.mean_names}
     for prefix, part in zip(prefixes(model), model.parts, strict=True):
-        coords[f"{prefix}column"] = mean_names(part.columns)
+        coords[f"{prefix}column"] = part.columns.mean_names
         if any(values.ndim == 2 for values in part.emission.pooled().values()):
-            coords[f"{prefix}column_bis"] = mean_names(part.columns)
+            coords[f"{prefix}column_bis"] = part.columns.mean_names
     return coords
 
 

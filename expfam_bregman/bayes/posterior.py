@@ -26,7 +26,8 @@ from expfam_bregman.mixture.estimator import Mixture, PerRow
 from expfam_bregman.mixture.model import Model
 
 MAX_NUMBERS = 250_000_000  # In the draws, or in a pointwise log-likelihood: 2 GB.
-_PILOT = 250
+_PILOT = 200
+_LESSONS = 3
 _BUDGET = 1e10  # Estimated nanoseconds up to which Gibbs thins further by itself.
 _ALWAYS_AFFORDABLE = 8
 
@@ -70,7 +71,7 @@ def sample(
         "auto" takes Gibbs if every prior is conjugate and the weights are whole numbers.
     draws, chains, tune : draws to keep in each chain, chains, and the least warm-up
     priors : replacements for some of ``default_priors(mixture)``
-    thin : Gibbs sweeps for each kept draw. None raises it until the chains mix, within a budget.
+    thin : Gibbs sweeps for each kept draw. None adds jumps and sweeps until the chains mix.
     target_accept : of NUTS
     model : an edited result of ``to_pymc``, to sample with NUTS
     log_likelihood : whether to add the (chains, draws, rows) array that ArviZ's own LOO needs
@@ -130,7 +131,7 @@ def sample(
         )
     tree = _tree(observed, run, log_likelihood, n_jobs)
     tree.attrs = asdict(run.diagnosis) | {"converged": int(not faults), "thin": run.thin}
-    tree.attrs |= {"sampler": sampler, "priors": shown}
+    tree.attrs |= {"sampler": sampler, "priors": shown, "family": observed.model.family.name}
     return tree
 
 
@@ -159,19 +160,32 @@ def _gibbs(
     fixed: int | None,
     progress: Progress,
 ) -> Run:
-    """Warm up, thin until successive draws are nearly independent, and only then keep any."""
-    n_chains, thin = len(chains.rngs), fixed or 1
-    affordable = int(_BUDGET / (n_chains * max(draws, _PILOT) * chains.cost))
-    most = fixed or int(np.clip(affordable, _ALWAYS_AFFORDABLE, 4096))
+    """Warm up, add jumps and thin until draws are nearly independent, and only then keep any."""
+    n_chains, thin, learned = len(chains.rngs), fixed or 1, 0
+
+    def most() -> int:
+        affordable = _BUDGET / (n_chains * max(draws, _PILOT) * chains.cost)
+        return fixed or int(
+            np.clip(affordable, 2 if chains.bank.size else _ALWAYS_AFFORDABLE, 4096)
+        )
+
     progress.stage = "warm-up"
-    if tune:
-        chains.run(min(tune, 50), -(-tune // 50), progress)
-    while thin < most:
-        time = autocorrelation_time(align(chains.run(_PILOT, thin, progress)))
+    chains.run(1, max(1, tune // 5), progress)
+    chains.run(_PILOT, max(1, 4 * tune // (5 * _PILOT)), progress, note=True)
+    while not fixed:
+        time = autocorrelation_time(align(chains.run(_PILOT, thin, progress, learned < _LESSONS)))
+        # Each lesson's jumps explore further, and so give the next a better proposal.
+        if learning := learned < _LESSONS and (learned > 0 or time >= 2.5):
+            learned += 1
+            chains.learn()
         if time < 2.5:
             break
-        thin = min(most, int(np.ceil(thin * time / 1.5)))
-        if time < 10:
+        if learning:
+            continue
+        if chains.bank.size and chains.acceptance < 0.02:
+            chains.forget()
+        thin = min(most(), int(np.ceil(thin * time / 1.5)))
+        if time < 10 or thin == most():
             break
     while True:
         progress.stage = f"drawing at {thin} sweeps a draw"
@@ -179,9 +193,9 @@ def _gibbs(
         diagnosis = _diagnosed(chains.model, theta)
         # Too few draws are a fault that no thinning mends.
         independent = min(diagnosis.ess_bulk, diagnosis.ess_tail) > 0.5 * n_chains * draws
-        if not diagnosis.faults or independent or thin == most:
+        if not diagnosis.faults or independent or thin >= most():
             return Run(theta, diagnosis, thin)
-        thin = min(most, 4 * thin)
+        thin = min(most(), 4 * thin)
 
 
 def _nuts(
@@ -233,19 +247,18 @@ def _tree(observed: Observations, run: Run, pointwise: bool, n_jobs: int | None)
     return xr.DataTree.from_dict(groups)
 
 
-def draws_of(observed: Observations, tree: xr.DataTree) -> Array:
+def draws_of(model: Model, fit: Array, tree: xr.DataTree) -> Array:
     """θ (chains, draws, components, width) from a result of ``sample``."""
-    model, fit = observed.model, observed.fit
-    require_match(model, fit, tree)
-    named = {name: tree["posterior"][name].to_numpy() for name in to_named(model, fit)}
-    return from_named(model, fit, named)
-
-
-def require_match(model: Model, fit: Array, tree: xr.DataTree) -> None:
     if not isinstance(tree, xr.DataTree) or "converged" not in tree.attrs:
         raise TypeError(f"Expected a result of bayes.sample, got {type(tree).__name__}.")
-    for name, x in to_named(model, fit).items():
-        if name not in tree["posterior"] or tree["posterior"][name].shape[2:] != x.values.shape:
+    posterior, expected = tree["posterior"], to_named(model, fit)
+    for name, x in expected.items():
+        if name not in posterior or posterior[name].shape[2:] != x.values.shape:
             raise ValueError(
-                f"The posterior is not this mixture's: it lacks {name} {x.values.shape}."
+                f"The posterior is not this mixture's: it lacks {name} of shape {x.values.shape}."
             )
+    if tree.attrs.get("family", model.family.name) != model.family.name:
+        raise ValueError(
+            f"The posterior is not this mixture's: its family is {tree.attrs['family']}."
+        )
+    return from_named(model, fit, {name: posterior[name].to_numpy() for name in expected})

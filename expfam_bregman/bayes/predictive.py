@@ -71,7 +71,7 @@ def predictive_check(
     0.0
     """
     observed, rng = observe(mixture, X, per_row), as_generator(random_state)
-    model, theta = observed.model, draws_of(observed, posterior)
+    model, theta = observed.model, draws_of(observed.model, observed.fit, posterior)
     theta = theta.reshape(-1, *theta.shape[2:])
     chosen = np.linspace(0, len(theta) - 1, check_count(replicates, "replicates", 2)).astype(int)
     rows = _singly(observed, rng)

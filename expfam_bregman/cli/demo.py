@@ -2,6 +2,7 @@
 
 import expfam_bregman as eb
 from expfam_bregman.cli import mixtures, output
+from expfam_bregman.cli.compare import print_comparison
 from expfam_bregman.cli.divergence import derivation, print_derivation
 from expfam_bregman.cli.options import Seed
 
@@ -9,7 +10,7 @@ _AGREEMENT = 1e-9
 
 
 def demo(seed: Seed = 0) -> None:
-    """Run the main job on a small table: noise model, divergence, mixture and PyMC check."""
+    """Run the main job on a small table: noise model, divergence, mixture and posterior."""
     from expfam_bregman.datasets import london_deaths
 
     deaths = london_deaths()
@@ -35,3 +36,14 @@ def demo(seed: Seed = 0) -> None:
     output.say(f"The largest gap between PyMC's log-density and ours is {gap:.1e}.")
     if not gap < _AGREEMENT:
         raise ValueError(f"PyMC and this package should agree to {_AGREEMENT:g}, and do not.")
+
+    output.heading("\nThe Bayesian baseline")
+    posterior = bayes.sample(model, **arguments, random_state=seed, verbose=False)
+    output.say(f"{posterior.attrs['priors']}\n\nEM and the posterior, with 95% intervals:")
+    output.print_table(bayes.side_by_side(model, posterior).round(2).drop(columns="note"))
+    output.say()
+    models = {"one Poisson": single, "two Poissons": model}
+    known = {"two Poissons": posterior}
+    print_comparison(
+        bayes.compare(models, **arguments, posteriors=known, random_state=seed, verbose=False)
+    )

@@ -1,0 +1,57 @@
+"""The maximum-likelihood estimates beside the posterior."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from expfam_bregman.bayes.posterior import draws_of
+from expfam_bregman.mixture.estimator import Mixture, PerRow
+from expfam_bregman.mixture.inference.directions import groups
+from expfam_bregman.mixture.inference.summary import entries_of
+
+_KEYS = ["parameter", "column", "nth"]
+
+
+def side_by_side(
+    mixture: Mixture,
+    posterior: xr.DataTree,
+    X: Any = None,
+    *,
+    alpha: float = 0.05,
+    **per_row: PerRow,
+) -> pd.DataFrame:
+    """A row for each parameter of ``mixture.summary(X)``, with both answers and 1 − α intervals.
+
+    ``em``, ``em_lower`` and ``em_upper`` are the estimate and its Wald interval, and ``note`` says
+    why one is missing. ``median``, ``lower`` and ``upper`` are quantiles of the posterior, a result
+    of ``sample``. If its chains failed, the note of every row says so.
+
+    >>> import expfam_bregman as eb
+    >>> counts = [[2], [4], [4], [6]] * 25
+    >>> m = eb.Mixture(1, "poisson").fit(counts)
+    >>> table = side_by_side(m, eb.bayes.sample(m, counts, random_state=0, verbose=False))
+    >>> table.loc[1, ["em", "em_upper", "median", "upper"]].astype(float).round(1).tolist()
+    [4.0, 4.4, 4.0, 4.4]
+    """
+    model = mixture.model_
+    theta = draws_of(model, mixture.theta_, posterior)
+    table = mixture.summary(X, alpha=alpha, **per_row).table
+    table = table.rename(columns={"estimate": "em", "lower": "em_lower", "upper": "em_upper"})
+    for group in groups(model):
+        if group.unknown.reciprocal:
+            theta[..., group.places] **= -1
+    quantiles = np.quantile(theta, [0.5, alpha / 2, 1 - alpha / 2], axis=(0, 1))
+
+    # Two parts may each have a parameter that belongs to no column, so names can repeat.
+    entries = pd.concat([entries_of(group, False) for group in groups(model)])
+    entries["nth"] = entries.groupby(_KEYS[:2]).cumcount().to_numpy()
+    rows = table.assign(nth=table.groupby(["component", *_KEYS[:2]], sort=False).cumcount())
+    places = rows.merge(entries, "left", _KEYS)["place"].to_numpy()
+    components = [0 if component == "all" else component for component in table["component"]]
+    notes = table.pop("note")
+    table[["median", "lower", "upper"]] = quantiles[:, components, places].T
+    if not posterior.attrs["converged"]:
+        notes = (notes + "; chains failed").str.removeprefix("; ")
+    return table.drop(columns="std_err").assign(note=notes)
