@@ -43,9 +43,11 @@ def cases(rng):
     yield "exponential, censored", "exponential", seen, censored, {"mean": MEANS[:, :1]}
     shaped = {"mean": MEANS, "shape": 8}
     yield "gamma", "gamma", rng.gamma(8, mu / 8), {}, shaped
-    yield "inverse Gaussian", "inverse_gaussian", rng.wald(mu, 8), {}, shaped
+    yield "inverse Gaussian, overlapping", "inverse_gaussian", rng.wald(mu, 8), {}, shaped
     mixed = eb.Product([("poisson", [0, 1]), ("categorical", 2)])
     yield "product", mixed, np.c_[rng.poisson(mu), labels[:, 0]], {}, {"mean": MEANS, **shares}
+    narrow = {"mean": MEANS, "shape": 60}
+    yield "inverse Gaussian, separate", "inverse_gaussian", rng.wald(mu, 60), {}, narrow
 
 
 def covered(family, X, extras, truth):
