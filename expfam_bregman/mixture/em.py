@@ -21,7 +21,7 @@ from expfam_bregman.mixture.sweep import Sweep
 
 _REVIEW = 4
 _NOISE = 1e-14  # Of a log-likelihood, relative to its size.
-_HALVINGS = 4
+_PATIENCE = 12  # Passes without any gain, after which only rounding is left.
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,7 @@ class Climbers(_ByStart):
     bends: Array  # and by how much each shortened the EM step.
     reach: Array  # The longest jump allowed, in EM steps.
     failures: Array  # Rejected proposals in a row.
+    idle: Array  # Passes since the last real gain.
     noise: Array  # The rounding error of the log-likelihood.
     gain: Array
     remaining: Array
@@ -144,6 +145,7 @@ def begin(sweep: Sweep, theta: Array, memory: int) -> State:
         bends=past,
         reach=np.full(n, 3.0),
         failures=np.zeros(n, int),
+        idle=np.zeros(n, int),
         noise=_NOISE * (1 + np.minimum(np.abs(log_likelihood), 1e4)),
         gain=np.zeros(n),
         remaining=np.full(n, np.inf),
@@ -191,13 +193,14 @@ def step(sweep: Sweep, tol: float, state: State) -> State:
             bends=_remember(old.bends, move - change, taken),
             reach=np.where(old.failures > 0, old.reach, reach),
             failures=np.where(taken, 0, old.failures + 1),
+            idle=np.where(taken & (gain > noise), 0, old.idle + 1),
             noise=noise,
             gain=newer(gain, old.gain),
             remaining=newer(remaining, old.remaining),
         )
-    # Two estimates in a row must agree. A start from which no step gains is at its top too.
+    # Two estimates in a row must agree.
     settled = taken & (np.maximum(new.remaining, old.remaining / 30 if accelerate else 0) < tol)
-    return _advance(state, new, settled | (new.failures > _HALVINGS))
+    return _advance(state, new, settled | (new.idle >= _PATIENCE))
 
 
 def _advance(state: State, new: Climbers, done: Array) -> State:
