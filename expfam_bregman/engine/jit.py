@@ -42,7 +42,9 @@ def _announce() -> None:
 
 class _Notice(event.Listener):
     def on_start(self, compilation: Any) -> None:
-        if compilation.data["dispatcher"].py_func.__module__.startswith("expfam_bregman."):
+        # Generated functions, such as PyTensor's, have no module.
+        module = compilation.data["dispatcher"].py_func.__module__ or ""
+        if module.startswith("expfam_bregman."):
             _announce()
 
     def on_end(self, compilation: Any) -> None:
