@@ -135,6 +135,14 @@ class Family(ABC):
         """
         raise ValueError(f"The {self.name} family has no PyMC form: it lacks pymc_log_terms.")
 
+    def variants(self, survey: Survey) -> list["Family"]:
+        """The forms of the family that ``select`` tries on these columns."""
+        return [self]
+
+    def guesses(self, survey: Survey) -> list["Family"]:
+        """If it needs a setting that EM cannot fit: itself with values worth trying, best first."""
+        return []
+
     def choose(self, labels: tuple[Any, ...], free: Sequence[int]) -> dict[int, bool]:
         """Which of a table's ``free`` columns to model, and whether each is categorical."""
         return dict.fromkeys(free, False)

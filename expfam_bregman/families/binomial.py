@@ -14,7 +14,7 @@ from expfam_bregman.convex.legendre import Scaled, Separable
 from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.checks import check_count
 from expfam_bregman.engine.survey import Survey
-from expfam_bregman.families.base import require_rows
+from expfam_bregman.families.base import Family, require_rows
 from expfam_bregman.families.natural import NaturalFamily
 from expfam_bregman.families.special import factorial_gap, log_factorial, on_counts
 
@@ -64,6 +64,13 @@ class Binomial(NaturalFamily):
                 "The binomial family needs the number of trials: use Binomial(n_trials), or pass "
                 "trials= with a number for each row."
             )
+
+    def guesses(self, survey: Survey) -> list[Family]:
+        if self.n_trials is not None or "trials" in survey.extras:
+            return []
+        most = max(1, int(survey.high.max()))
+        near = {most + i for i in range(4)} | {most + -most % step for step in (5, 10, 50)}
+        return [Binomial(n) for n in sorted(near | {most * i // 4 for i in (5, 6, 8)})]
 
     def log_prob(self, x: Any, mean: Any) -> Array:
         self._require_trials()

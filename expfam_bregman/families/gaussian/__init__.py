@@ -63,6 +63,12 @@ class Gaussian(Family):
             covariances = covariances - gain[..., None] * column[..., None, :]
         return pm.math.stack(terms, axis=-1)
 
+    def variants(self, survey: Survey) -> list[Family]:
+        if len(survey) == 1:
+            return [Gaussian(), Gaussian("tied")]
+        correlated = ["full", "tied"] if len(survey) <= min(100, survey.n_rows / 2) else []
+        return [Gaussian(covariance) for covariance in [*correlated, "diag", "spherical"]]
+
     def emission(self, survey: Survey, columns: Columns) -> Emission:
         if self.variance is None and self.covariance in ("full", "tied"):
             return FullEmission(survey, tied=self.covariance == "tied")

@@ -1,0 +1,1 @@
+"""Which noise model, and how many components."""

@@ -1,0 +1,54 @@
+"""Cross-validated likelihoods. Folds are weights on the rows, so no copy of the table is made."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from expfam_bregman._types import Array
+from expfam_bregman.engine.blocks import Block
+from expfam_bregman.mixture import fitting
+from expfam_bregman.mixture.model import Model
+from expfam_bregman.mixture.selection.contest import Contest, Place
+from expfam_bregman.mixture.selection.entrants import Entrant
+
+
+def cross_validate(contest: Contest, places: list[Place], n_folds: int) -> Array:
+    """The log-likelihood (places, folds) of each fold, under a fresh fit to the other folds."""
+    return np.transpose([_fold(contest, places, n_folds, fold) for fold in range(n_folds)])
+
+
+def _fold(contest: Contest, places: list[Place], n_folds: int, fold: int) -> list[float]:
+    rules, survey = contest.rules, contest.menu.variables.survey
+    side = partial(_side, rules.seed, n_folds, fold, survey.whole_weights)
+    trained, rules = {}, replace(rules, checkpoint=None)  # Each fold is another table.
+    for entrant in contest.entrants.values():
+        model, rows = entrant.data.model, entrant.data.source.then(partial(side, False))
+        data = fitting.read(model.family, model.columns, rows, np.random.default_rng(rules.seed))
+        # Held-out rows may have gaps in columns where the others have none.
+        shaped = Model(model.family, model.columns, data.model.survey.shaped_like(model.survey))
+        trained[entrant] = Entrant(entrant.candidate, replace(data, model=shaped), rules)
+
+    def score(place: Place) -> float:
+        entrant, k = place
+        if k > trained[entrant].most_components:
+            return -np.inf
+        theta = trained[entrant].search(k, entrant.entries[k].thorough).fit.theta[0]
+        return float(
+            trained[entrant].score(theta, entrant.data.source.then(partial(side, True)))[0]
+        )
+
+    return contest.each(score, places)
+
+
+def _side(seed: int, n_folds: int, fold: int, repeats: bool, inside: bool, block: Block) -> Block:
+    """A block weighted by what lies inside a fold, or outside it.
+
+    Whole weights are repeated rows, and each repeat falls into a fold of its own.
+    """
+    rng = np.random.default_rng([seed, block.first_row])
+    if repeats and block.weights is not None:
+        held = rng.multinomial(block.w.astype(np.int64), np.full(n_folds, 1 / n_folds))[:, fold]
+    else:
+        held = block.w * (rng.permutation(len(block)) % n_folds == fold)
+    return replace(block, weights=held.astype(float) if inside else block.w - held)
