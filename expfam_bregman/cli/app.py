@@ -30,6 +30,7 @@ from expfam_bregman.cli.output import tell
 COMMANDS = {
     "demo": "demo",
     "divergence": "divergence",
+    "select": "select",
     "fit": "fit",
     "predict": "predict",
     "compare": "compare",

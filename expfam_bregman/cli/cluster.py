@@ -6,12 +6,15 @@ import typer
 
 import expfam_bregman as eb
 from expfam_bregman.cli import output, specs
-from expfam_bregman.cli.options import AsJson, Jobs, Output, Save, Seed, Starts, Weights
+from expfam_bregman.cli.mixtures import Roles
+from expfam_bregman.cli.options import AsJson, Jobs, Output, Plot, Save, Seed, Starts, Weights
+from expfam_bregman.cli.scale import Scale
 from expfam_bregman.cli.source import Source
 
 
 def cluster(
     source: Source,
+    *,
     n_clusters: Annotated[
         int, typer.Option("--clusters", "-k", min=1, help="Number of clusters.")
     ] = 2,
@@ -29,8 +32,10 @@ def cluster(
     starts: Starts = None,
     seed: Seed = 0,
     jobs: Jobs = None,
+    scale: Scale,
     rows: Output = None,
     save: Save = None,
+    plot: Plot = None,
     as_json: AsJson = False,
 ) -> None:
     """Cluster the rows by k-means under any Bregman divergence."""
@@ -43,24 +48,34 @@ def cluster(
         random_state=seed,
         n_jobs=jobs,
     )
-    table = source.read(weights, numeric=True)
-    with table.locating():
-        model.fit(table.frame, sample_weight=table.extra(weights))
+    table = scale.read(source, weights, numeric=True)
+    if plot and table.frame.shape[1] < 2:
+        raise ValueError("--plot draws clusters in two columns, and the table has one.")
+    arguments = Roles().arguments(table, weights)
+    with table.locating(), scale.applied(arguments) as scaled:
+        model.fit(**scaled)
     if save:
         eb.save(model, save)
     if rows:
-        output.write_table(table.beside_keys({"cluster": model.labels_}), rows)
+        results = (p.beside_keys({"cluster": model.predict(p.frame)}) for p in table.pieces())
+        output.write_pieces(results, rows)
+    if plot:
+        from expfam_bregman import plots
+
+        drawing = plots.cells(model, **arguments)
+        output.save_figure(drawing, plot)
+    n_rows = len(table.lines)
     if as_json:
         output.print_json(
             {
                 "divergence": model.divergence_.name,
                 "n_clusters": n_clusters,
                 "columns": list(table.frame),
-                "n_rows": len(table.frame),
+                "n_rows": n_rows,
                 "inertia": model.inertia_,
                 "sizes": model.cluster_weights_,
                 "centers": model.cluster_centers_,
-                "labels": model.labels_,
+                "labels": model.predict(table.frame) if table.frame.shape[0] == n_rows else None,
                 "converged": model.converged_,
             }
         )
@@ -68,7 +83,7 @@ def cluster(
     output.print_facts(
         {
             "Divergence": f"{model.divergence_.formula}  ({model.divergence_.name})",
-            "Rows": len(table.frame),
+            "Rows": n_rows,
             "Inertia": f"{model.inertia_:.10g}",
             "Starts": f"{model.n_best_} of {model.n_starts_} reached this partition",
         }

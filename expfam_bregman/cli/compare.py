@@ -13,8 +13,6 @@ from expfam_bregman.cli.source import Source
 if TYPE_CHECKING:
     import pandas as pd
 
-_MOST_COMPONENTS = 100
-
 
 def compare(
     source: Source,
@@ -49,7 +47,7 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Rank mixtures by Bayesian leave-one-out cross-validation, beside their BIC."""
-    counts = _counts(components or ["1-3"])
+    counts = specs.counts_from(components or ["1-3"])
     table = source.read(weights, *roles.columns)
     rivals = [spec for spec in families or [] if "=" not in spec.partition(":")[0]]
     shared = [spec for spec in families or [] if spec not in rivals]
@@ -78,26 +76,12 @@ def compare(
     output.print_json({"best": best, "models": rows})
 
 
-def _counts(texts: list[str]) -> list[int]:
-    counts: set[int] = set()
-    for text in ",".join(texts).split(","):
-        low, _, high = (piece.strip() for piece in text.partition("-"))
-        ends = [int(end) if end.isdecimal() else 0 for end in (low, high if "-" in text else low)]
-        if not 1 <= ends[0] <= ends[1] <= _MOST_COMPONENTS:
-            raise ValueError(
-                f"--components takes numbers from 1 to {_MOST_COMPONENTS}, as in 1-3,5; "
-                f"got {text!r}."
-            )
-        counts.update(range(ends[0], ends[1] + 1))
-    return sorted(counts)
-
-
 def print_comparison(result: "pd.DataFrame") -> None:
     """The table of ``bayes.compare`` within the width of a terminal, and what it says."""
     import pandas as pd
 
     def text(name: str, digits: int) -> "pd.Series":
-        cells = result[name].map(lambda x: f"{x:.{digits}f}")
+        cells = result[name].map(lambda x: f"{x:z.{digits}f}")
         return cells.str.rjust(cells.str.len().max())
 
     ranked = result["converged"]
@@ -119,5 +103,6 @@ def print_comparison(result: "pd.DataFrame") -> None:
     first, *others = result[ranked].itertuples()
     # Below a difference of about 4, its standard error is itself unreliable.
     close = [str(row.Index) for row in others if -row.elpd_diff < max(4, 2 * row.se_diff)]
-    verdict = f"not clearly better than {' or '.join(close)}" if close else "by a clear margin"
-    output.say(f"\nBy LOO, {first.Index} predicts best, {'but ' * bool(close)}{verdict}.")
+    verdict = f"but not clearly better than {' or '.join(close)}"
+    verdict = verdict if close else "by more than two standard errors"
+    output.say(f"\nBy LOO the best model is {first.Index}, {verdict}.")

@@ -6,8 +6,8 @@ import typer
 
 import expfam_bregman as eb
 from expfam_bregman.cli import specs
-from expfam_bregman.cli.options import AsJson
-from expfam_bregman.cli.output import print_facts, print_json
+from expfam_bregman.cli.options import AsJson, Plot
+from expfam_bregman.cli.output import print_facts, print_json, save_figure
 
 
 def divergence(
@@ -19,12 +19,15 @@ def divergence(
         tuple[float, float] | None,
         typer.Option("--at", metavar="X MEAN", help="Also give the divergence of X from MEAN."),
     ] = None,
+    plot: Plot = None,
     as_json: AsJson = False,
 ) -> None:
     """Print a noise model's cumulant, its conjugate and its divergence. With no name, list all."""
     from expfam_bregman.families.registry import FAMILIES
 
     if name is None:
+        if at or plot:
+            raise ValueError("Name a family or a divergence, as in: divergence poisson.")
         facts = {family: eb.divergence(family).formula for family in FAMILIES}
         (print_json if as_json else print_facts)(facts)
         return
@@ -33,6 +36,10 @@ def divergence(
     result = derivation(family, found)
     if at:
         result["value"] = float(found(*at))
+    if plot:
+        from expfam_bregman import plots
+
+        save_figure(plots.divergence(found), plot)
     if as_json:
         print_json(result)
     else:

@@ -7,7 +7,8 @@ import typer
 import expfam_bregman as eb
 from expfam_bregman.cli import mixtures, output, specs
 from expfam_bregman.cli.mixtures import Roles
-from expfam_bregman.cli.options import AsJson, Jobs, Output, Save, Seed, Starts, Weights
+from expfam_bregman.cli.options import AsJson, Jobs, Output, Plot, Save, Seed, Starts, Weights
+from expfam_bregman.cli.scale import Scale
 from expfam_bregman.cli.source import Source
 
 
@@ -32,12 +33,14 @@ def fit(
     starts: Starts = None,
     seed: Seed = 0,
     jobs: Jobs = None,
+    scale: Scale,
     rows: Output = None,
     save: Save = None,
+    plot: Plot = None,
     as_json: AsJson = False,
 ) -> None:
     """Fit a mixture of a noise model that you name."""
-    table = source.read(weights, *roles.columns)
+    table = scale.read(source, weights, *roles.columns)
     noise = specs.family_for(family or [], table)
     names = tuple(table.frame)
     coded = [names[j] for j, is_coded in noise.choose(names, range(len(names))).items() if is_coded]
@@ -51,8 +54,9 @@ def fit(
     )
     with table.locating():
         arguments = roles.arguments(table, weights)
-        model.fit(**arguments)
-        mixtures.write_files(model, table, arguments, save, rows)
+        with scale.applied(arguments) as scaled:
+            model.fit(**scaled)
+        mixtures.write_files(model, table, arguments, save, rows, plot)
     if as_json:
         output.print_json(mixtures.describe(model, arguments))
     else:

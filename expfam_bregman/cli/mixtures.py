@@ -58,22 +58,24 @@ class Roles:
 
     def arguments(self, table: "Table", weights: str | None = None) -> dict[str, Any]:
         """The arguments of ``Mixture.fit``: one frame, and the names of its extra columns."""
+        censored = self.event + _NEGATED if self.event else self.censored
+        names = {"exposure": self.exposure, "trials": self.trials, "censored": censored}
+        names["sample_weight"] = weights
+        return {"X": table.whole(self.frame), **{r: name for r, name in names.items() if name}}
+
+    def frame(self, table: "Table") -> "pd.DataFrame":
         import pandas as pd
 
         from expfam_bregman.convex.cells import first_offender
 
-        extras, censored = dict(table.extras), self.censored
+        extras = dict(table.extras)
         if flag := self.event or self.censored:
             cell = first_offender(extras[flag][:, None], lambda x: (x != 0) & (x != 1), [flag])
             if cell:
                 raise ValueError(f"--censored and --event need a column of 0 and 1: {cell}.")
         if self.event:
-            censored = self.event + _NEGATED
-            extras[censored] = 1 - extras.pop(self.event)
-        names = {"exposure": self.exposure, "trials": self.trials, "censored": censored}
-        names["sample_weight"] = weights
-        X = pd.concat([table.frame, pd.DataFrame(extras, table.frame.index)], axis=1)
-        return {"X": X, **{role: name for role, name in names.items() if name}}
+            extras[self.event + _NEGATED] = 1 - extras.pop(self.event)
+        return pd.concat([table.frame, pd.DataFrame(extras, table.frame.index)], axis=1)
 
 
 def describe(model: Any, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -105,45 +107,20 @@ def describe(model: Any, arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def print_mixture(model: Any, arguments: dict[str, Any]) -> None:
-    result = describe(model, arguments)
-    families = [
-        f"{part.family.name} ({', '.join(map(str, part.columns.names))})"
-        for part in model.model_.parts
-    ]
-    rows = f"{result['n_rows']}"
-    if result["n"] != result["n_rows"]:
-        rows += f", of total weight {result['n']:.10g}"
-    if result["n_missing"]:
-        rows += f"; missing cells, integrated out: {result['n_missing']}"
-    output.print_facts(
-        {
-            "Family": ", ".join(families),
-            "Divergence": result["divergence"],
-            "Rows": rows,
-            "Log-likelihood": f"{result['log_likelihood']:.3f}",
-            "BIC": f"{result['bic']:.3f}",
-            "Starts": f"{result['n_best']} of {result['n_starts']} reached this fit",
-        }
-    )
-    output.say()
-    output.print_table(_parameters(model))
-
-
-def _parameters(model: Any) -> "pd.DataFrame":
-    import pandas as pd
-
-    rows = [("weight", *model.weights_)]
-    for name, means in zip(model.mean_names_, model.means_.T, strict=True):
-        rows.append((f"mean {name}", *means))
-    for part, own in zip(model.model_.parts, model.parameters_, strict=True):
-        if "covariances" in own:
-            own["variances"] = own["covariances"].diagonal(axis1=1, axis2=2)
-        for key in ("variances", "shapes", "sizes"):
-            for name, values in zip(
-                part.columns.names, own[key].T if key in own else (), strict=False
-            ):
-                rows.append((f"{key[:-1]} {name}", *values))
-    return pd.DataFrame(rows, columns=["component", *range(len(model.weights_))])
+    facts = {
+        "Columns": ", ".join(
+            f"{part.family.name} ({', '.join(map(str, part.columns.names))})"
+            for part in model.model_.parts
+        ),
+        "Divergence": model.divergence_.name,
+        "Starts": f"{model.n_best_} of {model.n_starts_} reached this fit",
+    }
+    if model.n_missing_:
+        facts["Missing cells"] = f"{model.n_missing_}, integrated out"
+    output.print_facts(facts)
+    # The information on all rows of a table on disk would take longer than the fit did.
+    summary = model.summary(**arguments) if hasattr(arguments["X"], "iloc") else model.summary()
+    output.say(f"\n{output.for_the_command_line(str(summary))}")
 
 
 def memberships(model: Any, table: "Table", arguments: dict[str, Any]) -> "pd.DataFrame":
@@ -158,9 +135,20 @@ def memberships(model: Any, table: "Table", arguments: dict[str, Any]) -> "pd.Da
 
 
 def write_files(
-    model: Any, table: "Table", arguments: dict[str, Any], save: Path | None, rows: Path | None
+    model: Any,
+    table: "Table",
+    arguments: dict[str, Any],
+    save: Path | None,
+    rows: Path | None,
+    plot: Path | None,
 ) -> None:
     if save:
         eb.save(model, save)
     if rows:
-        output.write_table(memberships(model, table, arguments), rows)
+        roles = Roles().or_as_fitted(model)
+        results = (memberships(model, piece, roles.arguments(piece)) for piece in table.pieces())
+        output.write_pieces(results, rows)
+    if plot:
+        from expfam_bregman import plots
+
+        output.save_figure(plots.mixture(model, **arguments), plot)

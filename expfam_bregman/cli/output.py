@@ -4,7 +4,9 @@ import json
 import math
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +21,21 @@ _CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 # A spreadsheet would run such a cell as a formula.
 _FORMULA = re.compile(r"[=+\-@\t\r](?![\d.]*$)")
 _SHEET_ROWS = 1_048_575
+_OPTIONS = {
+    **{f"{role}=": f"--{role}" for role in ("exposure", "trials", "censored")},
+    "sample_weight": "--weights",
+    "Binomial(n_trials)": "binomial:N",
+    "Widen n_components": "Widen --components",
+    "in .table": "with --json",
+    "best.log_likelihood_": "the summary's",
+}
+
+
+def for_the_command_line(text: str) -> str:
+    """The library's advice, with options in place of Python arguments."""
+    for python, option in _OPTIONS.items():
+        text = text.replace(python, option)
+    return text
 
 
 def say(text: object = "") -> None:
@@ -63,9 +80,7 @@ def write_table(frame: "pd.DataFrame", path: Path | None) -> None:
     """Write a frame in the format that the suffix names, or as CSV on standard output."""
     suffix = path.suffix.lower() if path else ".csv"
     if suffix != ".parquet":
-        frame = frame.rename(columns=_inert).apply(
-            lambda column: column if column.dtype.kind in "biuf" else column.map(_inert)
-        )
+        frame = _inert_frame(frame)
     if path is None:
         frame.to_csv(sys.stdout, index=False, lineterminator="\n")
         return
@@ -80,6 +95,37 @@ def write_table(frame: "pd.DataFrame", path: Path | None) -> None:
             frame.to_excel(stream, index=False, engine="openpyxl")
         else:
             frame.to_csv(stream, index=False, sep="\t" if suffix == ".tsv" else ",")
+
+
+def write_pieces(frames: Iterator["pd.DataFrame"], path: Path | None) -> None:
+    """``write_table`` for rows that come in several frames, of which few are held at once."""
+    import pandas as pd
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    suffix, head = path.suffix.lower() if path else ".csv", [*islice(frames, 2)]
+    while suffix == ".xlsx" and (more := [*islice(frames, 1)]):
+        if sum(map(len, head := head + more)) > _SHEET_ROWS:
+            raise ValueError(f"A sheet holds only {_SHEET_ROWS:,} rows. Write a CSV file.")
+    if len(head) == 1 or suffix == ".xlsx":
+        write_table(pd.concat(head), path)
+        return
+    with atomic_write(path) if path else nullcontext(sys.stdout) as stream:
+        if suffix == ".parquet":
+            schema = pa.Schema.from_pandas(head[0], preserve_index=False)
+            with parquet.ParquetWriter(stream, schema) as writer:
+                for frame in chain(head, frames):
+                    writer.write_table(pa.Table.from_pandas(frame, schema))
+            return
+        separator = "\t" if suffix == ".tsv" else ","
+        for i, frame in enumerate(map(_inert_frame, chain(head, frames))):
+            frame.to_csv(stream, index=False, header=not i, sep=separator, lineterminator="\n")
+
+
+def _inert_frame(frame: "pd.DataFrame") -> "pd.DataFrame":
+    return frame.rename(columns=_inert).apply(
+        lambda column: column if column.dtype.kind in "biuf" else column.map(_inert)
+    )
 
 
 def save_figure(drawing: Any, path: Path) -> None:

@@ -1,6 +1,7 @@
 """The ``predict`` command."""
 
 import inspect
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,11 +10,14 @@ import typer
 import expfam_bregman as eb
 from expfam_bregman.cli import mixtures, output
 from expfam_bregman.cli.mixtures import Roles
-from expfam_bregman.cli.options import AsJson, Output
+from expfam_bregman.cli.options import AsJson, Output, Plot
+from expfam_bregman.cli.scale import Scale
 from expfam_bregman.cli.source import Source
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_JSON_CELLS = 50_000_000
 
 
 def predict(
@@ -23,20 +27,35 @@ def predict(
     source: Source,
     roles: Roles,
     rows: Output = None,
+    plot: Plot = None,
     as_json: AsJson = False,
 ) -> None:
     """Apply a saved model to a table, and print a CSV line for each row."""
     model = eb.load(saved)
     if isinstance(model, eb.Mixture):
-        results = _with_mixture(model, source, roles.or_as_fitted(model))
-    elif any(roles.columns):
-        raise ValueError(f"A {type(model).__name__} takes no exposure, trials or censoring.")
+        results = _with_mixture(model, source, roles.or_as_fitted(model), plot)
+    elif plot or any(roles.columns):
+        raise ValueError("Only a mixture takes --plot, --exposure, --trials or censoring.")
     else:
         results = _with_other(model, source)
-    if rows or not as_json:
-        output.write_table(results, rows)
-    if as_json:
-        output.print_json({name: column.to_numpy() for name, column in results.items()})
+    if not as_json:
+        output.write_pieces(results, rows)
+        return
+    whole = _joined(results)
+    if rows:
+        output.write_table(whole, rows)
+    output.print_json({name: column.to_numpy() for name, column in whole.items()})
+
+
+def _joined(results: Iterator["pd.DataFrame"]) -> "pd.DataFrame":
+    import pandas as pd
+
+    frames, n_cells = [], 0
+    for frame in results:
+        frames.append(frame)
+        if (n_cells := n_cells + frame.size) > _JSON_CELLS:
+            raise ValueError(f"--json prints at most {_JSON_CELLS:,} values. Use --output alone.")
+    return pd.concat(frames)
 
 
 def _expected(model: Any) -> dict[Any, Any]:
@@ -52,17 +71,29 @@ def _expected(model: Any) -> dict[Any, Any]:
     return levels if columns.named else dict.fromkeys(columns.labels) | levels
 
 
-def _with_mixture(model: Any, source: Source, roles: Roles) -> "pd.DataFrame":
-    table = source.read(*roles.columns, expected=_expected(model))
-    with table.locating():
-        arguments = roles.arguments(table)
-        if not model.columns_.named:
-            X = arguments.pop("X")
-            arguments = {"X": table.frame} | {role: X[name] for role, name in arguments.items()}
-        return mixtures.memberships(model, table, arguments)
+def _with_mixture(
+    model: Any, source: Source, roles: Roles, plot: Path | None
+) -> Iterator["pd.DataFrame"]:
+    def arguments(table: Any) -> dict[str, Any]:
+        given = roles.arguments(table)
+        if model.columns_.named or len(given) == 1:
+            return given
+        X = given.pop("X")
+        if not hasattr(X, "iloc"):
+            raise ValueError("To plot a table this large, fit the model to columns with names.")
+        return {"X": table.frame} | {role: X[name] for role, name in given.items()}
+
+    table = Scale().read(source, *roles.columns, expected=_expected(model))
+    if plot:
+        with table.locating():
+            mixtures.write_files(model, table, arguments(table), None, None, plot)
+    for piece in table.pieces():
+        with piece.locating():
+            results = mixtures.memberships(model, piece, arguments(piece))
+        yield results
 
 
-def _with_other(model: Any, source: Source) -> "pd.DataFrame":
+def _with_other(model: Any, source: Source) -> Iterator["pd.DataFrame"]:
     import pandas as pd
 
     method: Any = getattr(model, "predict", None) or getattr(model, "transform", None)
@@ -73,9 +104,10 @@ def _with_other(model: Any, source: Source) -> "pd.DataFrame":
         raise ValueError(
             f"The file holds a {type(model).__name__}, which takes no table."
         ) from None
-    table = source.read(expected=expected)
-    with table.locating():
-        results = method(table.frame)
-    if results.ndim == 1:
-        return table.beside_keys({"cluster": results})
-    return table.beside_keys(dict(pd.DataFrame(results).add_prefix("component_").items()))
+    for piece in Scale().read(source, expected=expected).pieces():
+        with piece.locating():
+            results = method(piece.frame)
+        if results.ndim == 1:
+            yield piece.beside_keys({"cluster": results})
+        else:
+            yield piece.beside_keys(dict(pd.DataFrame(results).add_prefix("component_").items()))

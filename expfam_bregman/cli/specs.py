@@ -9,6 +9,7 @@ import expfam_bregman as eb
 if TYPE_CHECKING:
     from expfam_bregman.cli.table import Table
 
+_MOST_COMPONENTS = 100
 _SPEC = r"[\w -]+(?::.*)?"
 
 
@@ -47,9 +48,29 @@ def family_from(spec: str) -> Any:
     return eb.family(name, **options)
 
 
+def families_from(texts: list[str]) -> list[Any]:
+    """Families between commas. A comma before ``key=`` goes on with one family's options."""
+    return [family_from(spec) for text in texts for spec in re.split(r",(?!\w+=)", text)]
+
+
 def divergence_from(spec: str) -> Any:
     name, options = parse(spec)
     return eb.divergence(name, **options)
+
+
+def counts_from(texts: list[str]) -> list[int]:
+    """Numbers of components, from lists such as ``1-3,5``."""
+    counts: set[int] = set()
+    for text in ",".join(texts).split(","):
+        low, _, high = (piece.strip() for piece in text.partition("-"))
+        ends = [int(end) if end.isdecimal() else 0 for end in (low, high if "-" in text else low)]
+        if not 1 <= ends[0] <= ends[1] <= _MOST_COMPONENTS:
+            raise ValueError(
+                f"--components takes numbers from 1 to {_MOST_COMPONENTS}, as in 1-3,5; "
+                f"got {text!r}."
+            )
+        counts.update(range(ends[0], ends[1] + 1))
+    return sorted(counts)
 
 
 def family_for(specs: list[str], table: "Table") -> Any:

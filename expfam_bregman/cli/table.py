@@ -4,9 +4,9 @@ import re
 import shlex
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -16,10 +16,14 @@ from expfam_bregman._types import Array
 from expfam_bregman.cli.columns import DATES, IDENTIFIERS, Column
 from expfam_bregman.cli.layout import Sheet, read_sheet, refuse_totals
 from expfam_bregman.cli.notation import MISSING, Notation, mark
-from expfam_bregman.cli.output import tell
+from expfam_bregman.cli.output import for_the_command_line, tell
 from expfam_bregman.cli.source import Source
 
 _KEY_COLUMNS = 10  # Identifiers are sought among this many of the columns that are not modelled.
+
+
+class Located(ValueError):
+    """An error that already names its place as the file counts it."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,20 @@ class Table:
     frame: pd.DataFrame
     extras: dict[str, Array]
     keys: pd.DataFrame
+    origins: Mapping[Any, Column] = field(default_factory=dict)
+
+    @property
+    def lines(self) -> Any:
+        """Where each row stands in the file."""
+        return self.keys.iloc[:, 0].to_numpy()
+
+    def pieces(self) -> Iterator["Table"]:
+        """All rows, in tables that fit in memory."""
+        yield self
+
+    def whole(self, make: Callable[["Table"], pd.DataFrame]) -> Any:
+        """What an estimator takes for ``X``, given how to make a frame of any piece."""
+        return make(self)
 
     def extra(self, name: str | None) -> Array | None:
         """One of the columns that were read but are not modelled."""
@@ -47,36 +65,39 @@ class Table:
         keys = self.keys.rename(columns={name: f"input_{name}" for name in results})
         return pd.concat([keys, pd.DataFrame(results)], axis=1)
 
-    @contextmanager
-    def locating(self) -> Iterator[None]:
-        """Make an estimator's messages, which count rows from zero, name lines of the file."""
-        unit, lines = self.keys.columns[0], self.keys.iloc[:, 0].to_numpy()
+    def reworded(self, message: object) -> str:
+        if isinstance(message, Located):
+            return str(message)
+        unit, lines = self.keys.columns[0], self.lines
 
         def place(match: re.Match[str]) -> str:
             if int(match[2]) >= len(lines):
                 return match[0]
             return f"{unit.title() if match[1] == 'Row' else unit} {lines[int(match[2])]}"
 
-        def reworded(message: object) -> str:
-            text = re.sub(r"\b([Rr]ow|entry) (\d+)\b", place, str(message))
-            text = re.sub(r"\b(exposure|trials|censored)=", r"--\1", text)
-            text = text.replace("Binomial(n_trials)", "binomial:N")
-            return text.replace("sample_weight", "--weights")
+        return for_the_command_line(re.sub(r"\b([Rr]ow|entry) (\d+)\b", place, str(message)))
 
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        """Make an estimator's messages, which count rows from zero, name lines of the file."""
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: tell("warning", reworded(message))
+            warnings.showwarning = lambda message, *_, **__: tell("warning", self.reworded(message))
             try:
                 yield
             except ValueError as error:
-                raise ValueError(reworded(error)) from error
+                raise Located(self.reworded(error)) from error
 
 
 def read_table(
-    source: Source, extras: list[str], numeric: bool, expected: Collection[Any] | None
+    source: Source,
+    extras: list[str],
+    numeric: bool,
+    expected: Collection[Any] | None,
+    sheet: Sheet | None = None,
 ) -> Table:
     thousands = source.thousands and mark(source.thousands, "--thousands")
     notation = Notation(mark(source.decimal, "--decimal"), thousands)
-    sheet = read_sheet(source, notation)
+    sheet = sheet or read_sheet(source, notation)
     missing = (*MISSING, *(text.strip() for text in source.na or ()))
     columns = [Column(sheet, j, notation, missing) for j in range(len(sheet.names))]
     find = _Finder(columns)
@@ -99,7 +120,7 @@ def read_table(
         data = {c.name: _contents(c, c.index in labelled, numeric) for c in chosen}
     else:
         levels = expected if isinstance(expected, Mapping) else dict.fromkeys(expected)
-        data = {name: _as_fitted(c, levels[name]) for name, c in zip(levels, chosen, strict=True)}
+        data = {name: as_fitted(c, levels[name]) for name, c in zip(levels, chosen, strict=True)}
     extra = {name: column.numbers() for name, column in aside.items()}
     if source.totals is None:
         numbers = [values for values in data.values() if values.dtype == float]
@@ -115,7 +136,10 @@ def read_table(
     used = {column.index for column in [*chosen, *aside.values()]}
     unused = [c for c in columns if c.index not in used and c.name != sheet.unit]
     keys = {c.name: c.text.to_pandas() for c in unused[:_KEY_COLUMNS] if _identifies(c)}
-    return Table(pd.DataFrame(data), extra, pd.DataFrame({sheet.unit: sheet.lines, **keys}))
+    origins = {c.name: c for c in unused} | aside | dict(zip(data, chosen, strict=True))
+    return Table(
+        pd.DataFrame(data), extra, pd.DataFrame({sheet.unit: sheet.lines, **keys}), origins
+    )
 
 
 def _matches_by_name(
@@ -179,7 +203,7 @@ def _contents(column: Column, labelled: bool, numeric: bool) -> Any:
     return column.labels(as_written=labelled)
 
 
-def _as_fitted(column: Column, levels: Sequence[Any] | None) -> Any:
+def as_fitted(column: Column, levels: Sequence[Any] | None) -> Any:
     """The cells as a model saw them, whatever this file alone would suggest."""
     if any(isinstance(level, str) for level in levels or ()):
         gaps = tuple(text for text in column.missing if text not in (levels or ()))

@@ -133,6 +133,39 @@ def test_predict_with_a_model_that_was_fitted_to_an_array(run):
     assert "pass --exposure here too" in run("predict m.json new.csv -c y").err
 
 
+def test_select(run):
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(rng.choice([2, 15], 600))
+    pd.DataFrame({"id": range(600), "visits": counts}).to_csv("visits.csv", index=False)
+    result = run("select visits.csv -k 1-3 --save m.json --json").json
+    assert (result["family"], result["n_components"], result["at_edge"]) == ("poisson", 2, False)
+    densities = stats.poisson.pmf(counts, result["means"])
+    assert result["log_likelihood"] == pytest.approx(np.log(result["weights"] @ densities).sum())
+    assert result["table"][0]["bic"] == pytest.approx(result["bic"])
+    np.testing.assert_array_equal(eb.load("m.json").means_, result["means"])
+
+
+def test_select_on_a_frequency_table_says_when_the_winner_is_at_the_edge(run):
+    text = run("select deaths.csv -w days -f poisson,gaussian:diag,variance=1 -k 1,2").out
+    assert all(part in text for part in ("poisson: notices", "-1989.946", "Widen --components"))
+
+
+@pytest.mark.parametrize(
+    ("line", "name", "signature"),
+    [
+        ("fit deaths.csv -w days -f poisson", "fit.png", b"\x89PNG"),
+        ("select g.csv -k 1-2 --plot-search curves.svg", "fit.SVG", b"<?xml"),
+        ("predict m.json g.csv", "fit.pdf", b"%PDF"),
+        ("cluster deaths.csv -c 1,2", "cells.svg", b"<?xml"),
+        ("divergence gamma", "shape.svg", b"<?xml"),
+    ],
+)
+def test_plots(run, line, name, signature):
+    run("fit g.csv --save m.json")
+    assert run(f"{line} --plot {name} --json").json
+    assert Path(name).read_bytes().startswith(signature)
+
+
 def test_cluster_and_predict(run):
     result = run("cluster g.csv -k 2 --save m.json -o rows.csv --json").json
     assert result["inertia"] == pytest.approx(4)
@@ -172,6 +205,9 @@ def test_predict_with_other_saved_things(run):
         ("fit g.csv --save absent/m.json", 1, "no folder absent"),
         ("fit g.csv -o rows.doc", 1, "must end in"),
         ("fit g.csv -o ./g.csv", 1, "named twice"),
+        ("select g.csv -k 3-1", 1, "--components takes"),
+        ("select g.csv --criterion dic", 1, "criterion must be one of"),
+        ("cluster g.csv --plot cells.png", 1, "two columns"),
         ("cluster g.csv -d kl", 1, "line 1, column 'x1' is -1"),
         ("predict g.csv deaths.csv", 1, "not a saved model"),
         ("divergence beta", 1, "beta"),
