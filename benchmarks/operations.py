@@ -1,0 +1,176 @@
+"""Every operation on a fitted mixture or clustering, beside scikit-learn or plain NumPy and SciPy.
+
+Run ``python -m benchmarks.operations [rows ...]``. It prints the worst case of each operation over
+all families, dense and sparse, and with ``--all`` every case.
+"""
+
+import pickle
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import sympy
+from scipy import sparse, stats
+from scipy.special import gammaln, kl_div, logsumexp, softmax
+from sklearn.cluster import KMeans
+from sklearn.metrics.pairwise import euclidean_distances
+from sklearn.mixture import GaussianMixture
+
+import expfam_bregman as eb
+from benchmarks.harness import best_time, print_table
+
+K, D = 3, 5
+Job = Callable[[], Any]
+_theta, _x = sympy.symbols("theta x")
+_CUSTOM = eb.Family.from_cumulant(
+    sympy.exp(_theta),
+    log_base=-sympy.loggamma(_x + 1),
+    sampler=lambda mean, rng: rng.poisson(mean),
+    discrete=True,
+)
+_SHAPE = 6.0
+
+# SciPy's distribution for given means. Shapes and sizes cost SciPy the same whatever they are.
+CELLS: dict[Any, Callable[[np.ndarray], Any]] = {
+    eb.Gaussian(): stats.norm,
+    eb.Gaussian("diag"): stats.norm,
+    eb.Poisson(): stats.poisson,
+    _CUSTOM: stats.poisson,
+    eb.NegativeBinomial(): lambda m: stats.nbinom(_SHAPE, _SHAPE / (_SHAPE + m)),
+    eb.Bernoulli(): lambda m: stats.bernoulli(m / (1 + m)),
+    eb.Binomial(20): lambda m: stats.binom(20, m / (1 + m)),
+    eb.Categorical(): lambda m: stats.binom(3, m / (1 + m)),
+    eb.Multinomial(): stats.poisson,
+    eb.Exponential(): lambda m: stats.expon(scale=m),
+    eb.Gamma(): lambda m: stats.gamma(_SHAPE, scale=m / _SHAPE),
+    eb.InverseGaussian(): lambda m: stats.invgauss(m / _SHAPE, scale=_SHAPE),
+}
+
+
+def _plain_scores(family: Any, means: np.ndarray, X: Any) -> np.ndarray:
+    """What a user would write: a look-up, a matrix product or SciPy's log-density."""
+    if family.name == "categorical":
+        tables = np.log(stats.binom.pmf(np.arange(4)[:, None, None], 3, means.T / (1 + means.T)))
+        return sum(tables[X[:, j].astype(int), j] for j in range(D))
+    if family.name in ("poisson", "custom", "multinomial"):
+        return X @ np.log(means).T - means.sum(axis=1)
+    if family.name in ("bernoulli", "binomial"):
+        return X @ np.log(means).T - np.log1p(means).sum(axis=1)
+    if family.name == "exponential":
+        return X @ (-1 / means).T - np.log(means).sum(axis=1)
+    frozen = CELLS[family](means[:, None])
+    return (frozen.logpmf(X) if family.discrete else frozen.logpdf(X)).sum(axis=2).T
+
+
+def _plain_density(family: Any, means: np.ndarray, X: Any) -> np.ndarray:
+    density = logsumexp(_plain_scores(family, means, X), axis=1)
+    if family.name in ("poisson", "custom", "multinomial", "binomial"):
+        terms = X.copy()
+        cells = terms.data if sparse.issparse(X) else terms
+        cells[...] = gammaln(cells + 1)
+        density -= terms.sum(axis=1)
+    return density
+
+
+def mixture_jobs(n: int, folder: Path) -> Iterator[tuple[str, str, Job, Job]]:
+    rng = np.random.default_rng(n)
+    means = np.exp(1.2 * rng.standard_normal((K, D)))
+    labels = rng.integers(K, size=n)
+    for family, frozen in CELLS.items():
+        X = frozen(means[labels]).rvs(random_state=rng).astype(float)
+        model = eb.Mixture(K, family, n_init=2, random_state=0).fit(X[:5000])
+        name = getattr(family, "covariance", family.name)
+        if family.name == "gaussian":
+            peer = GaussianMixture(K, covariance_type=name, random_state=0).fit(X[:5000])
+            for method in "predict", "predict_proba", "score_samples", "score", "sample":
+                argument = n if method == "sample" else X
+                yield method, name, *(partial(getattr(m, method), argument) for m in (model, peer))
+            continue
+        linear = family.name in ("poisson", "multinomial", "bernoulli")
+        for A, label in [(X, name), (sparse.csr_array(X), f"{name}, sparse")][: 1 + linear]:
+            scores, density = (
+                partial(f, family, means, A) for f in (_plain_scores, _plain_density)
+            )
+            yield "predict", label, partial(model.predict, A), lambda f=scores: f().argmax(axis=1)
+            yield (
+                "predict_proba",
+                label,
+                partial(model.predict_proba, A),
+                lambda f=scores: softmax(f(), 1),
+            )
+            yield "score_samples", label, partial(model.score_samples, A), density
+            yield "score", label, partial(model.score, A), lambda f=density: f().mean()
+        yield (
+            "sample",
+            name,
+            partial(model.sample, n),
+            lambda f=frozen: f(means[rng.choice(K, n, p=[1 / K] * K)]).rvs(random_state=rng),
+        )
+    model = eb.Mixture(K, "gamma", n_init=1, random_state=0).fit(X)
+    file, pickled = folder / "model.json", folder / "model.pickle"
+    yield (
+        "save, beside pickle",
+        "gamma",
+        partial(eb.save, model, file),
+        lambda: pickled.write_bytes(pickle.dumps(model)),
+    )
+    yield (
+        "load, beside pickle",
+        "gamma",
+        partial(eb.load, file),
+        lambda: pickle.loads(pickled.read_bytes()),
+    )
+
+
+def clustering_jobs(n: int) -> Iterator[tuple[str, str, Job, Job]]:
+    rng = np.random.default_rng(n)
+    dense = rng.gamma(2, np.exp(rng.standard_normal((7, 11)))[rng.integers(7, size=n)])
+    stored = sparse.random_array((n, 300), density=0.02, rng=rng, format="csr")
+    for X, name in (dense, "dense"), (stored, "sparse"):
+        peer = KMeans(7, n_init=1, random_state=0).fit(X[:5000])
+        centers = peer.cluster_centers_
+        model = eb.BregmanKMeans(7, init=centers).fit(X[:5000])
+        for method in "predict", "transform", "score":
+            yield (
+                f"k-means {method}",
+                name,
+                *(partial(getattr(m, method), X) for m in (model, peer)),
+            )
+        ours = partial(eb.divergence("squared").pairwise, X, centers)
+        yield (
+            "pairwise",
+            f"squared, {name}",
+            ours,
+            partial(euclidean_distances, X, centers, squared=True),
+        )
+    centers = dense[:7]
+    ours = partial(eb.divergence("kl").pairwise, dense, centers)
+    yield "pairwise", "kl", ours, lambda: np.array([kl_div(dense, c).sum(axis=1) for c in centers])
+    ours = partial(eb.divergence("kl"), dense, centers[0])
+    yield "divergence", "kl", ours, lambda: kl_div(dense, centers[0]).sum(axis=1)
+
+
+def rows(n: int, every: bool) -> Iterator[list[str]]:
+    results: dict[str, list[tuple[float, float, str]]] = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for jobs in mixture_jobs(n, Path(folder)), clustering_jobs(n):
+            for operation, case, *sides in jobs:
+                own, peer = (1e3 * best_time(job, 7, 0.3)[0] for job in sides)
+                results.setdefault(operation, []).append((own, peer, case))
+    for operation, cases in results.items():
+        ratio = np.exp(np.mean([np.log(peer / own) for own, peer, _ in cases]))
+        cases.sort(key=lambda case: case[1] / case[0])
+        for own, peer, case in cases if every else cases[:1]:
+            yield [f"{n:,}", operation, f"{ratio:.2g}×", case, f"{own:.3g}", f"{peer:.3g}"]
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    sizes = [int(word) for word in sys.argv[1:] if word != "--all"] or [200, 20_000, 2_000_000]
+    header = ["rows", "operation", "mean speed-up", "worst case", "ours, ms", "theirs, ms"]
+    print_table(header, (row for n in sizes for row in rows(n, "--all" in sys.argv)))
