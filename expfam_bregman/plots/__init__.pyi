@@ -7,3 +7,4 @@ from .fitted import mixture as mixture
 from .fitted import rootogram as rootogram
 from .plane import cells as cells
 from .shape import divergence as divergence
+from .curves import selection as selection
