@@ -1,10 +1,10 @@
-from .heatmap import coclusters as coclusters
-from .heatmap import components as components
-from .posterior import posterior_intervals as posterior_intervals
-from .posterior import posterior_predictive as posterior_predictive
+from .curves import selection as selection
 from .estimates import profiles as profiles
 from .fitted import mixture as mixture
 from .fitted import rootogram as rootogram
+from .heatmap import coclusters as coclusters
+from .heatmap import components as components
 from .plane import cells as cells
+from .posterior import posterior_intervals as posterior_intervals
+from .posterior import posterior_predictive as posterior_predictive
 from .shape import divergence as divergence
-from .curves import selection as selection
