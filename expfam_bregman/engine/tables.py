@@ -1,26 +1,152 @@
 """From what the user passes to a source of blocks. The input is never changed or copied whole."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import Any, TypeAlias
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.utils import check_array
 
-from expfam_bregman._types import Array, Matrix
-from expfam_bregman.engine.blocks import Block, Source, block_rows, spans
-from expfam_bregman.engine.checks import check_weights, refuse_lazy
-from expfam_bregman.engine.columns import Columns, encode, levels_of
+from expfam_bregman._types import Array
+from expfam_bregman.engine.blocks import Source
+from expfam_bregman.engine.checks import check_weights, is_lazy
+from expfam_bregman.engine.columns import Columns, levels_of
+from expfam_bregman.engine.reader import WEIGHTS, Reader, Seen, as_table, one_for_each_row
+from expfam_bregman.engine.streams import Mapped, Stream, Streamed
 
 # Given a table's labels and the positions that are free, says which to model, and for each whether
 # it is categorical.
 Choice: TypeAlias = Callable[[tuple[Any, ...], Sequence[int]], Mapping[int, bool]]
 
+# A memory map of up to this many cells is treated as any other array.
+SMALL_MAP = 1 << 24
+_PEEK = 4096
+
+
+class Store(Protocol):
+    """Where the rows are: in memory, on disk or on a cluster."""
+
+    labels: tuple[Any, ...]
+
+    def attach(self, values: Mapping[str, Any], needed: list[Any], reused: bool) -> None:
+        """Take the values for each row that no column holds, and prepare to read some columns."""
+
+    def heads(self, n_rows: int) -> Iterator[Any]:
+        """The first rows of each piece of the table, in turn."""
+
+    def seen(self, reader: Reader) -> Seen: ...
+
+    def source(self, reader: Reader, n_jobs: int | None) -> Source: ...
+
+
+class InMemory:
+    def __init__(self, X: Any, user: str) -> None:
+        self.table = X = as_table(X, user)
+        is_frame = isinstance(X, pd.DataFrame)
+        self.labels = tuple(X.columns.tolist() if is_frame else range(X.shape[1]))
+        self.values: dict[str, Array] = {}
+
+    def attach(self, values: Mapping[str, Any], needed: list[Any], reused: bool) -> None:
+        n = self.table.shape[0]
+        self.values = {r: one_for_each_row(x, n, r) for r, x in values.items() if r != WEIGHTS}
+        if (weights := check_weights(values.get(WEIGHTS), n)) is not None:
+            self.values[WEIGHTS] = weights
+
+    def heads(self, n_rows: int) -> Iterator[Any]:
+        yield self.table[:n_rows]
+
+    def seen(self, reader: Reader) -> Seen:
+        return reader.seen(self.table, self.values, 0)
+
+    def source(self, reader: Reader, n_jobs: int | None) -> Source:
+        rows = reader.encode(self.table, self.values, 0)
+        if WEIGHTS in reader.roles:
+            check_weights(rows.per_row[WEIGHTS], rows.n_rows)
+        return Source(rows.spans, rows.n_rows, n_jobs=n_jobs).then(rows.block, rows.cells_per_row)
+
 
 def all_numeric(labels: tuple[Any, ...], free: Sequence[int]) -> dict[int, bool]:
     return dict.fromkeys(free, False)
+
+
+def is_on_disk(X: Any) -> bool:
+    """Whether ``X`` is a path, an Arrow data set or a stream. Asking imports nothing."""
+    arrow = sys.modules.get("pyarrow.dataset")
+    return isinstance(X, str | os.PathLike | Stream) or bool(arrow and isinstance(X, arrow.Dataset))
+
+
+def store_of(X: Any, user: str) -> Store:
+    if is_lazy(X):
+        from expfam_bregman.engine.distributed import Partitioned
+
+        return Partitioned(X, user)
+    if isinstance(X, str | os.PathLike) and Path(X).suffix == ".npy":
+        X = np.load(X, mmap_mode="r")
+    if isinstance(X, Stream):
+        return Streamed(X)
+    if is_on_disk(X):
+        from expfam_bregman.engine.parquet import Parquet
+
+        return Streamed(Parquet(X))
+    if isinstance(X, np.memmap) and X.ndim == 2 and X.size > SMALL_MAP and X.dtype.kind in "biuf":
+        return Streamed(Mapped(X))
+    return InMemory(X, user)
+
+
+def column_labels(X: Any, user: str) -> Sequence[Any]:
+    """The names of the columns, if there are any, without reading a row."""
+    return store_of(X, user).labels if is_on_disk(X) else getattr(X, "columns", ())
+
+
+def peek(X: Any, user: str) -> pd.DataFrame:
+    """Rows that show the labels and types of a table's columns, as the user wrote the cells."""
+    store = store_of(X, user)
+    if isinstance(store, InMemory):
+        return _as_frame(store.table)
+    frames: list[pd.DataFrame] = []
+    filled, n_rows = pd.Series(False, list(store.labels)), 0
+    # Sorted data can start with a long run of gaps, which says nothing about a column's type.
+    for head in map(_as_frame, store.heads(_PEEK)):
+        if n_rows < _PEEK or (head.notna().any() & ~filled).any():
+            frames.append(head)
+            filled, n_rows = filled | head.notna().any(), n_rows + len(head)
+        if filled.all() and n_rows >= _PEEK:
+            break
+    if not frames:
+        raise ValueError("X is empty: none of its partitions has a row.")
+    kinds = frames[0].select_dtypes("category").columns
+    return pd.concat(frames, ignore_index=True).astype(dict.fromkeys(kinds, "category"))
+
+
+def _as_frame(table: Any) -> pd.DataFrame:
+    return pd.DataFrame(table[:1].toarray() if sparse.issparse(table) else table, copy=False)
+
+
+def for_many_fits(X: Any) -> Any:
+    """``X``, with its partitions computed once if a Dask cluster can hold them."""
+    if not is_lazy(X):
+        return X
+    from expfam_bregman.engine.distributed import on_cluster
+
+    return X.persist() if on_cluster() else X
+
+
+def rewritten(function: Callable[..., Any], X: Any, per_row: dict[str, Any], user: str) -> Any:
+    """``function(X, per_row)``, which gives a changed copy of a table. For Dask it is lazy."""
+    if is_on_disk(X):
+        raise ValueError(f"{user} returns a whole table. Open it with Dask, or pass it in batches.")
+    if not is_lazy(X):
+        return function(X, per_row)
+    from expfam_bregman.engine.distributed import by_partition
+
+    if any(np.ndim(values) for values in per_row.values()):
+        raise ValueError(f"On Dask input, {user} takes extras only as names of columns of X.")
+    return by_partition(lambda table: function(table, per_row), X, user)
 
 
 def open_table(
@@ -30,18 +156,20 @@ def open_table(
     user: str,
     per_row: Mapping[str, Any] | None = None,
     keep_float32: bool = False,
+    new_levels: bool = False,
     n_jobs: int | None = None,
 ) -> tuple[Source, Columns]:
-    """Open an array, a sparse matrix or a data frame, for the estimator named ``user``.
+    """Open a table in memory, on disk or in Dask, for the estimator named ``user``.
 
-    ``columns`` is what an earlier fit read, or the rule by which to choose now. ``per_row`` maps
-    "sample_weight" and the blocks' extras to None, an array or the name of a column of ``X``.
+    ``columns`` is what an earlier fit read, or the rule by which to choose now. With
+    ``new_levels``, categories that the earlier fit never saw are appended to its own. ``per_row``
+    maps "sample_weight" and the blocks' extras to None, an array or the name of a column of ``X``.
     The range of the cells is the estimator's to check.
     """
-    refuse_lazy(X, user)
-    X = _as_table(X, user)
-    is_frame = isinstance(X, pd.DataFrame)
-    labels = tuple(X.columns.tolist() if is_frame else range(X.shape[1]))
+    store = store_of(X, user)
+    labels = store.labels
+    if len(set(labels)) < len(labels):
+        raise ValueError(f"X has two columns named {Counter(labels).most_common(1)[0][0]!r}.")
     given = {role: value for role, value in (per_row or {}).items() if value is not None}
     if isinstance(columns, Columns):
         remembered = {role: name for role, name in columns.roles if name in labels}
@@ -50,94 +178,34 @@ def open_table(
     for role, name in roles.items():
         if name not in labels:
             raise ValueError(f"{role}={name!r} is not a column of X.")
-        given[role] = encode(X[name], None)
-    weights = check_weights(given.pop("sample_weight", None), X.shape[0])
-    extras = {role: _one_for_each_row(values, X.shape[0], role) for role, values in given.items()}
 
     if isinstance(columns, Columns):
-        positions = columns.find(labels, user)
+        positions, learn = columns.find(labels, user), new_levels
     else:
         free = [i for i, label in enumerate(labels) if label not in roles.values()]
         chosen = columns(labels, free)
-        positions = tuple(sorted(chosen))
+        positions, learn = tuple(sorted(chosen)), True
         if not positions:
             raise ValueError("X has no column left to model.")
-        counted = slice(None) if weights is None or weights.all() else weights > 0
-        levels = tuple(levels_of(_column(X, i)[counted]) if chosen[i] else None for i in positions)
-        columns = Columns(labels, positions, levels, tuple(roles.items()))
+        unknown = tuple(() if chosen[i] else None for i in positions)
+        columns = Columns(labels, positions, unknown, tuple(roles.items()))
 
-    width, cells = len(positions), X
-    if is_frame or columns.coded or X.dtype.kind not in "biuf":
-        cells = [encode(_column(X, i), v) for i, v in zip(positions, columns.levels, strict=True)]
-    elif positions != tuple(range(X.shape[1])):
-        cells = X[:, list(positions)] if sparse.issparse(X) else [X[:, i] for i in positions]
-    arrays = cells if isinstance(cells, list) else [cells]
-    single = keep_float32 and all(array.dtype == np.float32 for array in arrays)
-    per_block = cells.nnz / X.shape[0] if sparse.issparse(cells) else width
-    source = Source(spans(X.shape[0], block_rows(per_block)), X.shape[0], n_jobs=n_jobs)
-    load = partial(_load, cells, np.float32 if single else np.float64, weights, extras)
-    return source.then(load, per_block), columns
+    reader = Reader(tuple(labels[i] for i in positions), columns.levels, roles, keep_float32)
+    store.attach({r: x for r, x in given.items() if r not in roles}, reader.needed, learn)
+    if learn and columns.coded:
+        columns = replace(columns, levels=_with_levels_of(store, reader))
+    source = store.source(replace(reader, levels=columns.levels), n_jobs)
+    return replace(source, weighted=WEIGHTS in given), columns
 
 
-def _as_table(X: Any, user: str) -> Any:
-    if hasattr(X, "collect"):
-        raise ValueError(f"{user} cannot read a lazy frame. Pass X.collect().")
-    if hasattr(X, "to_pandas"):
-        X = X.to_pandas()
-    if isinstance(X, pd.Series):
-        X = X.to_frame()
-    if isinstance(X, pd.DataFrame):
-        if X.empty:
-            raise ValueError(f"X is empty: it has {X.shape[0]} rows and {X.shape[1]} columns.")
-        if not X.columns.is_unique:
-            raise ValueError(f"X has two columns named {X.columns[X.columns.duplicated()][0]!r}.")
-        return X
-    if np.ma.isMaskedArray(X):
-        X = np.ma.filled(X.astype(float), np.nan)
-    if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"):
-        X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, estimator=user)
-    if sparse.issparse(X):
-        X = sparse.csr_array(X)
-        if not X.has_canonical_format:
-            X = X.copy()
-            X.sum_duplicates()
-    return X
-
-
-def _column(X: Any, position: int) -> pd.Series:
-    if isinstance(X, pd.DataFrame):
-        return X.iloc[:, position]
-    cells = X[:, [position]].toarray()[:, 0] if sparse.issparse(X) else X[:, position]
-    return pd.Series(cells, name=position)
-
-
-def _one_for_each_row(values: Any, n_rows: int, name: str) -> Array:
-    values = np.asarray(values, dtype=float)
-    if values.shape not in ((), (n_rows,), (n_rows, 1)):
-        raise ValueError(f"{name} must have shape ({n_rows},), got {values.shape}.")
-    return np.ascontiguousarray(np.broadcast_to(values.reshape(-1), n_rows))
-
-
-def _load(
-    cells: Matrix | list[Array],
-    dtype: type,
-    weights: Array | None,
-    extras: Mapping[str, Array],
-    rows: slice,
-) -> Block:
-    X: Matrix
-    if isinstance(cells, list):
-        X = np.array([column[rows] for column in cells], dtype=dtype).T
-    elif sparse.issparse(cells):  # Slicing tests every column index, and takes longer than a pass.
-        starts = cells.indptr[rows.start : rows.stop + 1]
-        stored = slice(starts[0], starts[-1])
-        parts = cells.data[stored], cells.indices[stored], starts - starts[0]
-        X = sparse.csr_array(parts, shape=(len(starts) - 1, cells.shape[1]))
-    else:
-        X = cells[rows]
-    X = X.astype(float, copy=False) if sparse.issparse(X) else np.ascontiguousarray(X, dtype=dtype)
-    taken = {name: values[rows] for name, values in extras.items()}
-    return Block(X, None if weights is None else weights[rows], taken, rows.start)
+def _with_levels_of(store: Store, reader: Reader) -> tuple[tuple[Any, ...] | None, ...]:
+    """The reader's levels, followed by the others that the table holds."""
+    known = dict(zip(reader.names, reader.levels, strict=True))
+    coded = tuple(name for name, levels in known.items() if levels is not None)
+    weights = {role: name for role, name in reader.roles.items() if role == WEIGHTS}
+    for name, values in store.seen(Reader(coded, (), weights)).values.items():
+        known[name] = tuple(dict.fromkeys([*(known[name] or ()), *levels_of(values)]))
+    return tuple(known.values())
 
 
 def record_columns(estimator: Any, columns: Columns) -> None:

@@ -1,6 +1,7 @@
 """Repeated rows as a frequency table, over which a pass costs almost nothing."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -26,19 +27,33 @@ def frequency_table(source: Source, sample: Block) -> Block | None:
     # Among m equally common rows, a sample of n holds about n²/2m repeats.
     if len(sample) ** 2 > 2 * repeats * limit:
         return None
-    tables: list[Block] = []
-    for table in source.map(_tally_counted):
-        tables.append(table)
-        if sum(map(len, tables)) > 2 * limit:
-            tables = [tally(Block.join(tables))]
-            if len(tables[0]) > limit:
-                return None
-    return tally(Block.join(tables))
+    total = _Tallies([], limit)
+    for more in source.subtotals(partial(_tallied, limit)):
+        if (total := total + more).tables is None:
+            return None
+    return tally(Block.join(total.tables or []))
 
 
-def _tally_counted(block: Block) -> Block:
+@dataclass(frozen=True)
+class _Tallies:
+    """Tallies that add, and merge whenever they pile up. None once over ``limit`` rows differ."""
+
+    tables: list[Block] | None
+    limit: int
+
+    def __add__(self, other: "_Tallies") -> "_Tallies":
+        if self.tables is None or other.tables is None:
+            return _Tallies(None, self.limit)
+        tables = self.tables + other.tables
+        if sum(map(len, tables)) <= 2 * self.limit and len(tables) <= 256:
+            return _Tallies(tables, self.limit)
+        merged = tally(Block.join(tables))
+        return _Tallies([merged] if len(merged) <= self.limit else None, self.limit)
+
+
+def _tallied(limit: int, block: Block) -> _Tallies:
     block = block.counted()
-    return tally(replace(block, weights=block.w))
+    return _Tallies([tally(replace(block, weights=block.w))], limit)
 
 
 @kernel

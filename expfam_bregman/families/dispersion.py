@@ -150,6 +150,16 @@ class DispersionEmission(NaturalEmission):
         information = np.maximum(second - at_mean, 0.25 / self._ceiling(means))
         return {"means": means, "shapes": self.family.best_shape(information)}
 
+    def expected_sums(self, parameters: Parameters, mass: Array, direct: bool) -> Array:
+        means, shapes = parameters["means"], parameters["shapes"]
+        # The best shape is nearly inverse to the information, so this inverts it in a few steps.
+        information = 0.5 / shapes
+        for _ in range(12):
+            information = information * self.family.best_shape(information) / shapes
+        second = information if direct else information + self.generator.value(means)
+        counts = mass.repeat(self.n_multipliers, -1)
+        return np.concatenate([mass, mass * means, mass * second, counts], axis=-1)
+
     def _ceiling(self, means: Array) -> Array:
         return 1 / (np.maximum(self._floor, 1e-14 * means) ** 2 * self.generator.curvature(means))
 

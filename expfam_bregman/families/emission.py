@@ -106,6 +106,10 @@ class Emission(ABC):
     def update(self, sums: Array, parameters: Parameters, direct: bool) -> Parameters:
         """The M-step. An entry for which there are no data may come out as NaN."""
 
+    def expected_sums(self, parameters: Parameters, mass: Array, direct: bool) -> Array:
+        """Sums of total weight ``mass`` (..., 1) that ``update`` turns into the parameters."""
+        raise ValueError("partial_fit needs the family's emission to have expected_sums.")
+
     @abstractmethod
     def constrain(self, parameters: Parameters) -> Parameters:
         """Nearby parameters that are valid and respect the floors."""

@@ -98,6 +98,9 @@ class SimplexEmission(Emission):
     def update(self, sums: Array, parameters: Parameters, direct: bool) -> Parameters:
         return {"means": self.normalize(sums[..., 1:])}
 
+    def expected_sums(self, parameters: Parameters, mass: Array, direct: bool) -> Array:
+        return np.concatenate([mass, mass * self.trials * parameters["means"]], axis=-1)
+
     def constrain(self, parameters: Parameters) -> Parameters:
         return {"means": self.normalize(np.maximum(parameters["means"], EDGE * self.inset))}
 

@@ -180,6 +180,10 @@ class NaturalEmission(Emission):
         unobserved = (self.counts(sums) == 0) & (means == 0)
         return {"means": np.where(unobserved, np.nan, means)}
 
+    def expected_sums(self, parameters: Parameters, mass: Array, direct: bool) -> Array:
+        means, counts = parameters["means"], mass * self.scale
+        return np.concatenate([mass, counts * means, counts.repeat(self.n_multipliers, -1)], -1)
+
     def constrain(self, parameters: Parameters) -> Parameters:
         low, high = self.bounds
         return {"means": np.minimum(np.maximum(parameters["means"], low), high)}

@@ -179,6 +179,15 @@ class _Emission(NaturalEmission):
             updated["dispersions"] = np.clip(old + step, old / 10, 4 * old + 1 / (1 + mean))
         return updated
 
+    def expected_sums(self, parameters: Parameters, mass: Array, direct: bool) -> Array:
+        if self.is_linear:
+            return super().expected_sums(parameters, mass, direct)
+        mean, sizes = parameters["means"] * self.scale, self._sizes(parameters)
+        expected = mean / (mean + sizes)
+        # No slope in the size, and a curvature close to the expected information.
+        rest = [0 * expected, (expected / sizes) ** 2 / 2, expected**2]
+        return mass * np.concatenate([expected, expected, *rest * (self.family.size is None)], -1)
+
     def constrain(self, parameters: Parameters) -> Parameters:
         constrained = super().constrain(parameters)
         if self.family.size is None:

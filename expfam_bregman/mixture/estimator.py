@@ -1,5 +1,7 @@
 """The scikit-learn face of a mixture."""
 
+import os
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -15,16 +17,20 @@ from expfam_bregman.convex.blockwise import Blockwise, BlockwiseDivergence
 from expfam_bregman.convex.divergence import Divergence
 from expfam_bregman.convex.interval import UNIT
 from expfam_bregman.engine.blocks import Source
+from expfam_bregman.engine.checkpoint import Checkpoint
 from expfam_bregman.engine.checks import as_generator, check_count, check_number
 from expfam_bregman.engine.columns import Columns
 from expfam_bregman.engine.driver import warn_unconverged
+from expfam_bregman.engine.labels import Labels, record_labels
+from expfam_bregman.engine.memory import require_memory
 from expfam_bregman.engine.progress import Progress
-from expfam_bregman.engine.tables import open_table, record_columns
+from expfam_bregman.engine.tables import column_labels, open_table, record_columns, rewritten
 from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.families import registry
 from expfam_bregman.families.base import Family
 from expfam_bregman.families.emission import Parameters
-from expfam_bregman.mixture import fitting
+from expfam_bregman.mixture import fitting, stepwise
+from expfam_bregman.mixture.em import Fits
 from expfam_bregman.mixture.inference.evidence import Evidence, errors_on
 from expfam_bregman.mixture.inference.information import Errors
 from expfam_bregman.mixture.inference.summary import Summary, summarize
@@ -89,6 +95,7 @@ class Mixture(DensityMixin, BaseEstimator):
     """
 
     columns_: Columns
+    labels_: Any = Labels()
     _uncertainty: Evidence | Errors | None = None
 
     def __init__(
@@ -125,25 +132,56 @@ class Mixture(DensityMixin, BaseEstimator):
         exposure: PerRow = None,
         trials: PerRow = None,
         censored: PerRow = None,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> Self:
         """Fit to an array, a sparse matrix or a data frame (n, d), in which NaN marks a gap.
 
         Weights count as repeated rows. ``exposure`` multiplies the means of counts, ``trials`` is a
         binomial's number of trials, and ``censored`` is true where an exponential time ended before
         its event. Each has a value for every row, or names a column of ``X``.
+
+        ``X`` may also be a memory map, the path of Parquet or .npy data, or a Dask collection. The
+        fit records its progress in the file ``checkpoint``, and resumes from it if it exists.
         """
-        family, rng = registry.family(self.family), as_generator(self.random_state)
+        family, init = registry.family(self.family), self.init
+        init, saved = None if isinstance(init, str) else init, Checkpoint(checkpoint)
+        # A given start leaves nothing to chance but the samples, which must not make it vary.
+        rng = saved.generator(self.random_state if init is None else 0, self.get_params(False))
         per_row = {"sample_weight": sample_weight, "exposure": exposure}
         per_row |= {"trials": trials, "censored": censored}
-        with Progress("Mixture", self.verbose) as progress, serial_blas():
-            settings = self.settings(progress)
+        with Progress("Mixture", self.verbose) as progress, serial_blas(), saved:
+            settings = replace(self.settings(progress), checkpoint=saved)
             source, columns = self._open(X, family, family.choose, per_row)
-            data = fitting.read(family, columns, source, rng)
-            init = None if isinstance(self.init, str) else self.init
+            data = fitting.read(family, columns, source, rng, Evidence.upcoming(len(columns)))
             self.adopt(data, outcome := fitting.fit(data, init, settings, rng))
         fitting.warn_defects(data.model, outcome)
         if not self.converged_:
             warn_unconverged("EM", self.max_iter)
+        return self
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: PerRow = None,
+        *,
+        decay: float = 0.6,
+        **extras: PerRow,
+    ) -> Self:
+        """Learn from one more batch of a stream, by stepwise EM. The first is fitted in full.
+
+        The step is (the batch's share of all weight so far)^``decay``; 1 forgets nothing.
+        ``labels_`` and ``log_likelihood_`` are then the batch's, and components keep their order.
+        """
+        decay = check_number(decay, "decay", stepwise.DECAYS)
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, y, sample_weight, **extras)  # type: ignore[arg-type]
+        per_row = dict.fromkeys(EXTRAS) | extras | {"sample_weight": sample_weight}
+        with serial_blas():
+            batch, columns = self._open(X, self.family_, self.columns_, per_row, new_levels=True)
+            model, fit = stepwise.step(self.model_, self.theta_, columns, batch, decay)
+            self._record(model, batch, replace(fit, n_iter=fit.n_iter + self.n_iter_))
+        self.history_, self._uncertainty = np.array([-self.objective_]), None
         return self
 
     def settings(self, progress: Progress) -> Settings:
@@ -162,18 +200,20 @@ class Mixture(DensityMixin, BaseEstimator):
 
     def adopt(self, data: fitting.Data, outcome: Outcome) -> None:
         """Become the fitted model that a search of ``data`` ended in."""
-        model, fit, total = data.model, outcome.fit, data.model.survey.total
-        labels = data.source.stack(Scorer(model, fit.theta[0]).labels)
-        record_columns(self, model.columns)
-        self.family_, self.survey_, self.theta_ = model.family, model.survey, fit.theta[0]
-        self.labels_, self.history_ = labels, total * outcome.history
-        self.objective_ = -float(total * fit.log_likelihood[0])
-        self.n_iter_, self.converged_ = int(fit.n_iter[0]), bool(fit.converged[0])
+        self._record(model := data.model, data.source, outcome.fit)
+        self.history_ = model.survey.total * outcome.history
         self.n_starts_, self.n_best_ = outcome.n_starts, outcome.n_best
-        self.n_parameters_ = model.n_parameters(len(self.theta_))
-        self.n_missing_ = int(model.survey.missing.sum())
         self.degenerate_ = bool(fitting.defects(model, outcome))
         self._uncertainty = Evidence.of(data, len(self.theta_))
+
+    def _record(self, model: Model, source: Source, fit: Fits) -> None:
+        record_labels(self, source, Scorer(model, fit.theta[0]).labels, fit.theta.shape[1], np.intp)
+        record_columns(self, model.columns)
+        self.family_, self.survey_, self.theta_ = model.family, model.survey, fit.theta[0]
+        self.objective_ = -float(model.survey.total * fit.log_likelihood[0])
+        self.n_iter_, self.converged_ = int(fit.n_iter[0]), bool(fit.converged[0])
+        self.n_parameters_ = model.n_parameters(len(self.theta_))
+        self.n_missing_ = int(model.survey.missing.sum())
 
     @property
     def model_(self) -> Model:
@@ -254,40 +294,42 @@ class Mixture(DensityMixin, BaseEstimator):
         return BlockwiseDivergence(Blockwise(tuple(blocks)))
 
     def _open(
-        self, X: Any, family: Family, columns: Any, per_row: dict[str, PerRow]
+        self, X: Any, family: Family, columns: Any, per_row: dict[str, PerRow], **options: Any
     ) -> tuple[Source, Columns]:
         for name, value in per_row.items():
             if name not in (*EXTRAS, "sample_weight"):
                 raise TypeError(f"Unexpected argument {name!r}; expected any of {EXTRAS}.")
             if name in EXTRAS and value is not None and name not in family.extras:
                 raise ValueError(f"The {family.name} family takes no {name}.")
-        return open_table(X, columns, user="Mixture", per_row=per_row, n_jobs=self.n_jobs)
+        options |= {"per_row": per_row, "n_jobs": self.n_jobs}
+        return open_table(X, columns, user="Mixture", **options)
 
     def read(self, X: Any, **per_row: PerRow) -> Source:
         """Open other rows as the fit did. Columns that it was given by name are used again."""
         check_is_fitted(self)
         per_row = dict.fromkeys(EXTRAS) | per_row
-        named = {role for role, name in self.columns_.roles if name in getattr(X, "columns", ())}
+        named = {r for r, name in self.columns_.roles if name in column_labels(X, "Mixture")}
         for name in {"exposure", "trials"} & self.survey_.extras.keys() - named:
             if per_row[name] is None:
                 raise ValueError(f"The mixture was fitted with {name}, so pass {name}= here too.")
         return self._open(X, self.family_, self.columns_, per_row)[0]
 
-    def _for_each_row(self, what: Any, X: Any, extras: dict[str, PerRow]) -> Array:
-        return self.read(X, **extras).stack(partial(what, Scorer(self.model_, self.theta_)))
+    def _for_each_row(self, what: Any, X: Any, extras: dict[str, PerRow], **entry: Any) -> Array:
+        function = partial(what, Scorer(self.model_, self.theta_))
+        return self.read(X, **extras).stack(function, **entry)
 
     def predict(self, X: Any, **extras: PerRow) -> Array:
         """The likeliest component of each row. Extras are those of ``fit``, here and below."""
-        return self._for_each_row(Scorer.labels, X, extras)
+        return self._for_each_row(Scorer.labels, X, extras, dtype=np.intp)
 
     def fit_predict(
-        self, X: Any, y: Any = None, sample_weight: PerRow = None, **extras: PerRow
+        self, X: Any, y: Any = None, sample_weight: PerRow = None, **extras: Any
     ) -> Array:
         return self.fit(X, y, sample_weight, **extras).labels_
 
     def predict_proba(self, X: Any, **extras: PerRow) -> Array:
         """The probability (n, k) of each component, given each row."""
-        return self._for_each_row(Scorer.memberships, X, extras)
+        return self._for_each_row(Scorer.memberships, X, extras, shape=self.weights_.shape)
 
     def score_samples(self, X: Any, **extras: PerRow) -> Array:
         """The log-density of each row's observed cells."""
@@ -337,7 +379,7 @@ class Mixture(DensityMixin, BaseEstimator):
         elif sample_weight is not None or any(value is not None for value in extras.values()):
             raise ValueError("Weights and extras belong to rows, so pass X with them.")
         elif (kept := self._errors()) is None:
-            raise ValueError("This model was saved without its standard errors. Pass X.")
+            raise ValueError("This model has kept no standard errors. Pass X.")
         else:
             errors = kept
         facts = {"Converged": "yes" if self.converged_ else "no"}
@@ -361,6 +403,10 @@ class Mixture(DensityMixin, BaseEstimator):
 
     def impute(self, X: Any, **extras: PerRow) -> Any:
         """A copy of ``X`` with each gap at its expected value, or at its likeliest category."""
+        check_is_fitted(self)
+        return rewritten(self._imputed, X, extras, "Mixture.impute")
+
+    def _imputed(self, X: Any, extras: dict[str, PerRow]) -> Any:
         return self.columns_.mend(X, self._for_each_row(Scorer.filled, X, extras))
 
     def sample(
@@ -374,6 +420,7 @@ class Mixture(DensityMixin, BaseEstimator):
         rng = as_generator(self.random_state if random_state is None else random_state)
         if unknown := extras.keys() - {"exposure", "trials"}:
             raise TypeError(f"sample takes exposure and trials, not {unknown.pop()!r}.")
+        require_memory(16 * n * (len(model.columns) + 1), f"{n:,} rows", "Draw fewer at a time.")
         per_row = {name: np.broadcast_to(np.asarray(x, float), n) for name, x in extras.items()}
         labels = rng.choice(len(self.theta_), n, p=self.weights_)
         X = np.empty((n, len(model.columns)))

@@ -1,9 +1,10 @@
 """From an opened table to a fitted mixture: check, survey, collapse repeats, search and warn."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,11 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from expfam_bregman._types import Array
-from expfam_bregman.engine.blocks import Block, Source
+from expfam_bregman.engine.blocks import Block, Source, upcoming
+from expfam_bregman.engine.checkpoint import fingerprint
 from expfam_bregman.engine.columns import Columns
+from expfam_bregman.engine.memory import require_memory
+from expfam_bregman.engine.survey import Survey
 from expfam_bregman.engine.tally import frequency_table, tally
 from expfam_bregman.families.base import Family
 from expfam_bregman.mixture.model import Model, inspect
@@ -22,6 +26,7 @@ from expfam_bregman.mixture.search import Outcome, Search, sample_size
 _GLANCE = 4096  # Rows that show a table's resolution and whether its rows repeat.
 _POOL = 16384
 _POOL_CELLS = 1 << 20
+_COPIES = 40  # Of the parameters, in the steps that the acceleration remembers and in a pass.
 
 
 class DegenerateFitWarning(ConvergenceWarning):
@@ -38,17 +43,38 @@ class Data:
     complete: bool
 
 
-def read(family: Family, columns: Columns, source: Source, rng: np.random.Generator) -> Data:
-    survey = source.total(partial(inspect, family, columns))
-    if not survey.mass.all():
-        raise ValueError(f"Column {columns.names[survey.mass.argmin()]!r} has no observed value.")
-    size = np.maximum(np.abs(survey.low), np.abs(survey.high))
+def checked_survey(
+    family: Family, columns: Columns, source: Source, samples: Iterable[Array] = ()
+) -> Survey:
+    survey = source.total_ahead(partial(inspect, family, columns), samples)
+    size = np.where(survey.mass > 0, np.maximum(np.abs(survey.low), np.abs(survey.high)), 0.0)
     if (extreme := (size > 1e100) | ((size > 0) & (size < 1e-100))).any():
         raise ValueError(
             f"Column {columns.names[extreme.argmax()]!r} reaches {size[extreme][0]:.0e} in size, "
             "outside the limits of 1e-100 and 1e100. Rescale it."
         )
-    n_rows = min(_GLANCE, max(256, int(_POOL_CELLS / (len(columns) * survey.density + 1))))
+    return survey
+
+
+def _sample_sizes(cells_per_row: float) -> tuple[int, int]:
+    """The rows of the first glance, and the fewest on which the starts are compared."""
+    affordable = int(_POOL_CELLS / (cells_per_row + 1))
+    return min(_GLANCE, max(256, affordable)), min(_POOL, affordable)
+
+
+def read(
+    family: Family,
+    columns: Columns,
+    source: Source,
+    rng: np.random.Generator,
+    samples: Iterable[Array] = (),
+) -> Data:
+    """``samples`` are the lots of any others that the first pass should prepare."""
+    samples = chain(upcoming(rng, *_sample_sizes(len(columns))), samples)
+    survey = checked_survey(family, columns, source, samples)
+    if not survey.mass.all():
+        raise ValueError(f"Column {columns.names[survey.mass.argmin()]!r} has no observed value.")
+    n_rows, _ = _sample_sizes(len(columns) * survey.density)
     rows, complete = source.sample(n_rows, rng), source.n_rows <= n_rows
     if table := tally(rows) if complete else frequency_table(source, rows):
         rows, complete = table, True
@@ -56,26 +82,45 @@ def read(family: Family, columns: Columns, source: Source, rng: np.random.Genera
     return Data(Model(family, columns, survey.measured(glance)), source, rows, complete)
 
 
-def fit(data: Data, init: Any, settings: Settings, rng: np.random.Generator) -> Outcome:
-    """``init`` is None, means, or a mapping of weights and parameters as they are reported."""
+def prepare(data: Data, settings: Settings, rng: np.random.Generator) -> Search:
     model, pool, complete, k = data.model, data.rows, data.complete, settings.k
+    cells_per_row = len(model.columns) * model.survey.density
+    size = max(sample_size(model, k), _sample_sizes(cells_per_row)[1])
+    if k <= data.source.n_rows:
+        require_memory(
+            8 * (_COPIES * k * model.width + 2 * min(size, data.source.n_rows) * cells_per_row),
+            f"Fitting {k:,} components of {model.width:,} parameters each",
+            "Use fewer components or columns, or a family with fewer parameters.",
+        )
+    if settings.checkpoint:
+        seen = model.survey
+        spread = np.sqrt(seen.variance)
+        summary = np.array([seen.mass, seen.mean, spread, seen.low, seen.high])
+        scale = np.abs(summary) + spread + np.abs(seen.mean)
+        name = fingerprint(model.family, model.columns.names)
+        settings.checkpoint.require_same_data(name, summary, scale)
+        extras = list(seen.extras.values())
+        settings.checkpoint.require_same_data(f"{name} extras", extras, extras)
     if not complete:
-        affordable = int(_POOL_CELLS / (len(model.columns) * model.survey.density + 1))
-        size = max(sample_size(model, k), min(_POOL, affordable))
         pool, complete = data.source.sample(size, rng), data.source.n_rows <= size
-    if complete and (distinct := _distinct_rows(pool, k)) < k:
+    if complete and (distinct := distinct_rows(pool)) < k:
         raise ValueError(
             f"X has {distinct} distinct row{'s' * (distinct > 1)} (n_samples="
             f"{model.survey.n_rows}), too few for {k} components."
         )
-    search = Search(model, data.source, pool, complete, settings, rng)
+    return Search(model, data.source, pool, complete, settings, rng)
+
+
+def fit(data: Data, init: Any, settings: Settings, rng: np.random.Generator) -> Outcome:
+    """``init`` is None, means, or a mapping of weights and parameters as they are reported."""
+    model, k, search = data.model, settings.k, prepare(data, settings, rng)
     if init is None:
         return search.run()
     theta, is_whole = _given(model, init if isinstance(init, Mapping) else {"means": init}, k)
     return search.finish(theta if is_whole else search.pool.starts(rng).around(theta))
 
 
-def _distinct_rows(rows: Block, enough: int) -> int:
+def distinct_rows(rows: Block) -> int:
     if not sparse.issparse(rows.X):
         return len(rows)
     fingerprints = rows.X @ np.random.default_rng(0).random(rows.X.shape[1])

@@ -1,6 +1,8 @@
 """Hard clustering under any Bregman divergence, as a scikit-learn estimator."""
 
+import os
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -23,20 +25,25 @@ from expfam_bregman.convex.divergence import Divergence
 from expfam_bregman.convex.multivariate import SimplexEntropy
 from expfam_bregman.convex.pairwise import Points
 from expfam_bregman.convex.spectral import MatrixDivergence
-from expfam_bregman.engine.blocks import Block, Source
-from expfam_bregman.engine.checks import as_generator, check_choice, check_count, check_number
+from expfam_bregman.engine.blocks import Block, Source, upcoming
+from expfam_bregman.engine.checkpoint import Checkpoint
+from expfam_bregman.engine.checks import check_choice, check_count, check_number
 from expfam_bregman.engine.columns import Columns
 from expfam_bregman.engine.driver import warn_unconverged
+from expfam_bregman.engine.labels import Labels, record_labels
+from expfam_bregman.engine.memory import require_memory
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.engine.tables import open_table, record_columns
 from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.families import registry
-from expfam_bregman.mixture.kmeans_starts import Found, search
-from expfam_bregman.mixture.lloyd import Table, inertia, lloyd, passes_for
+from expfam_bregman.mixture.kmeans_starts import Found, pilot_size, sample_sizes, search
+from expfam_bregman.mixture.lloyd import PrunedPasses, Table, inertia, passes_for
+from expfam_bregman.mixture.minibatch import absorb, resumable
 from expfam_bregman.mixture.voronoi import Cells, nearest_zero
 
 _NAME = "BregmanKMeans"
 _EXACT_ROWS = 20_000
+_COPIES = 20  # Of the centres, as slopes, sums and means, over the states of a search.
 
 
 class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -97,6 +104,8 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
     array([0, 1], dtype=int32)
     """
 
+    labels_: Any = Labels()
+
     def __init__(
         self,
         n_clusters: int = 8,
@@ -122,8 +131,19 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of ``X``. ``sample_weight`` is an array or the name of a column."""
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        checkpoint: str | os.PathLike[str] | None = None,
+    ) -> Self:
+        """Cluster the rows of ``X``. ``sample_weight`` is an array or the name of a column.
+
+        ``X`` may also be a memory map, the path of Parquet or .npy data, or a Dask collection. The
+        fit records its progress in the file ``checkpoint``, and resumes from it if it exists.
+        """
         k, max_iter = (
             check_count(self.n_clusters, "n_clusters"),
             check_count(self.max_iter, "max_iter"),
@@ -134,31 +154,42 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         divergence = registry.divergence(self.divergence)
         if isinstance(divergence, MatrixDivergence):
             raise ValueError(f"{_NAME} clusters rows, and {divergence.name!r} compares matrices.")
-        per_row = {"sample_weight": sample_weight}
+        per_row, saved = {"sample_weight": sample_weight}, Checkpoint(checkpoint)
+        rng = saved.generator(self.random_state, self.get_params(False))
         source, columns = open_table(
             X, user=_NAME, per_row=per_row, keep_float32=True, n_jobs=self.n_jobs
         )
         if source.n_rows < k:
             raise ValueError(f"n_samples={source.n_rows} should be >= n_clusters={k}.")
-        table, width = _survey(source, divergence, columns)
+        require_memory(
+            8 * _COPIES * k * len(columns),
+            f"Fitting {k:,} centres of {len(columns):,} columns",
+            "Use fewer clusters or columns.",
+        )
+        pilot = upcoming(rng, pilot_size(k, sample_sizes(k, len(columns))[1]))
+        table, width = _survey(source, divergence, columns, pilot if _draws(self.init) else ())
         if tol is None:
             tol = 0.0 if source.n_rows <= _EXACT_ROWS else 1e-4
 
-        with serial_blas(), Progress(_NAME, self.verbose) as progress:
-            if isinstance(self.init, str):
-                check_choice(self.init, "init", ("k-means++", "random"))
-                rng = as_generator(self.random_state)
-                found = search(table, k, width, rng, self.init, n_init, self.refine, progress)
-            else:
-                found = Found(_given_centers(self.init, k, divergence, columns), 1, 1)
-            progress.stage = "all rows"
+        def start() -> Found:
+            if not _draws(self.init):
+                return Found(_given_centers(self.init, k, divergence, columns), 1, 1)
+            check_choice(self.init, "init", ("k-means++", "random"))
+            return search(table, k, width, rng, self.init, n_init, self.refine, progress)
+
+        with serial_blas(), Progress(_NAME, self.verbose) as progress, saved:
             passes = passes_for(table, k)
-            run = lloyd(passes, found.centers, max_iter=max_iter, tol=tol, progress=progress)
+            found, run = resumable(
+                passes, start, saved, max_iter=max_iter, tol=tol, progress=progress
+            )
 
         record_columns(self, columns)
         self.divergence_ = divergence
         self.cluster_centers_, self.cluster_weights_ = run.state.centers, run.state.weights.copy()
-        self.labels_ = passes.labels(run.state.cells)
+        if isinstance(passes, PrunedPasses):
+            self.labels_ = passes.labels(run.state.cells)
+        else:
+            record_labels(self, table.source, run.state.cells.labels, k, np.int32)
         self.inertia_ = self.objective_ = inertia(table, run.state)
         self.n_iter_, self.converged_ = min(run.n_iter + 1, max_iter), run.converged
         self.n_starts_, self.n_best_ = found.n_starts, found.n_best
@@ -173,6 +204,25 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
             )
         return self
 
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from one more batch of a stream. The first is clustered in full.
+
+        Each centre is the mean of all rows that it was ever given, and ``cluster_weights_`` counts
+        those. ``labels_`` and ``inertia_`` are the batch's.
+        """
+        if not hasattr(self, "cluster_centers_"):
+            return self.fit(X, y, sample_weight)
+        source, columns = self._read(X, {"sample_weight": sample_weight})
+        with serial_blas():
+            batch, _ = _survey(source, self.divergence_, columns)
+            updated = absorb(batch, self.cluster_centers_, self.cluster_weights_)
+        self.cluster_centers_, self.cluster_weights_ = updated
+        cells = Cells(batch.generator, self.cluster_centers_)
+        record_labels(self, batch.source, cells.labels, len(cells.centers), np.int32)
+        self.inertia_ = self.objective_ = batch.source.total(cells.inertia)
+        self.n_iter_, self.converged_ = self.n_iter_ + 1, False
+        return self
+
     def predict(self, X: Any) -> Array:
         """The nearest centre of each row, shape (n_samples,).
 
@@ -180,23 +230,26 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         saw, takes the centre that would be nearest if all were moved slightly off the boundary.
         """
         source, cells = self._open(X)
-        return source.stack(cells.labels)
+        return source.stack(cells.labels, dtype=np.int32)
 
     def transform(self, X: Any) -> Array:
         """D(row, centre), shape (n_samples, n_clusters). For "squared" it is not the root."""
         source, cells = self._open(X)
-        return source.stack(partial(_divergences, cells))
+        return source.stack(partial(_divergences, cells), cells.centers.shape[:1])
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of ``X``, so that higher is better."""
         source, cells = self._open(X, {"sample_weight": sample_weight})
         return -source.total(cells.inertia)
 
-    def _open(self, X: Any, per_row: dict[str, Any] | None = None) -> tuple[Source, Cells]:
+    def _read(self, X: Any, per_row: dict[str, Any] | None) -> tuple[Source, Columns]:
         check_is_fitted(self)
-        source, columns = open_table(
+        return open_table(
             X, self.columns_, user=_NAME, per_row=per_row, keep_float32=True, n_jobs=self.n_jobs
         )
+
+    def _open(self, X: Any, per_row: dict[str, Any] | None = None) -> tuple[Source, Cells]:
+        source, columns = self._read(X, per_row)
         cells = Cells(self.divergence_.generator.extension, self.cluster_centers_)
         source = source.then(partial(_checked, self.divergence_, columns.names))
         return _in_domain(source, self.divergence_), cells
@@ -213,6 +266,10 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
 
 def _is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
+
+
+def _draws(init: Any) -> bool:
+    return isinstance(init, str)
 
 
 def _checked(divergence: Divergence, names: tuple[Any, ...], block: Block) -> Block:
@@ -265,10 +322,12 @@ def _glance(divergence: Divergence, names: tuple[Any, ...], block: Block) -> _Gl
     return _Glance(_extremes(X[:: 1 + len(X) // 16]), block.X.size, False)
 
 
-def _survey(source: Source, divergence: Divergence, columns: Columns) -> tuple[Table, float]:
+def _survey(
+    source: Source, divergence: Divergence, columns: Columns, samples: Iterable[Array] = ()
+) -> tuple[Table, float]:
     """Validate the rows, and return them with the mean number of stored cells in a row."""
     generator = divergence.generator.extension
-    seen = source.total(partial(_glance, divergence, columns.names))
+    seen = source.total_ahead(partial(_glance, divergence, columns.names), samples)
     width = max(seen.n_stored / source.n_rows, 1.0)
     if not len(seen.extremes):
         raise ValueError("Every row of X sums to zero, so there are no proportions to cluster.")

@@ -42,9 +42,8 @@ def search(
 
     ``n_init=None`` makes as many starts as the size of the job allows, and more if they disagree.
     """
-    fits = int(max(_SAMPLE_CELLS / width, 32 * k, 1024))
-    size = min(max(8192, 256 * k), fits)
-    judge = _sample(table, k, min(8 * size, fits), rng)
+    size, judged = sample_sizes(k, width)
+    judge = _sample(table, k, judged, rng)
     sample = _sample(judge.table, k, size, rng) if len(judge.block) > 2 * size else judge
     n = len(sample.block)
     tol = 0.0 if n <= 2048 else 1e-4 if refine else 1e-5
@@ -87,6 +86,17 @@ def search(
     order = np.lexsort((*best.means.T[:8][::-1], -best.weights))
     n_best = int((np.abs(reached - objective) <= same * objective).sum())
     return Found(best.means[order], len(reached), n_best)
+
+
+def sample_sizes(k: int, width: float) -> tuple[int, int]:
+    """The rows on which starts run, and those on which the best are compared."""
+    fits = int(max(_SAMPLE_CELLS / width, 32 * k, 1024))
+    size = min(max(8192, 256 * k), fits)
+    return size, min(8 * size, fits)
+
+
+def pilot_size(k: int, size: int) -> int:
+    return min(size // 2, max(4096, 32 * k))
 
 
 def _cost(sample: Sample, k: int) -> float:
@@ -147,7 +157,7 @@ def _sample(table: Table, k: int, size: int, rng: np.random.Generator) -> Sample
     source = table.source
     if source.n_rows <= 2 * size:
         return Sample(source.sample(source.n_rows, rng), table)
-    pilot = Sample(source.sample(min(size // 2, max(4096, 32 * k)), rng), table)
+    pilot = Sample(source.sample(pilot_size(k, size), rng), table)
     rough = pilot.descend(pilot.rows(_seeds(pilot, k, 1, "k-means++", rng)[0]), 1e-1)
     per_weight = size / 2 / rough.weights.sum()
     per_gap = size / 2 / rough.objective if rough.objective > 0 else np.inf

@@ -188,18 +188,19 @@ def lloyd(
     tol: float = 0.0,
     box: Box | None = None,
     progress: Progress | None = None,
+    leaving: Callable[[Partition], None] | None = None,
 ) -> Run[Partition]:
     """Move each centre to the mean of its cell, within ``box``, until none moves.
 
     It also stops once the divergences by which the centres moved add up to at most ``tol`` times
-    the objective for each cell of the table.
+    the objective for each cell of the table. ``leaving`` is told of each state before its step.
     """
     table = passes.table
     following = centers
 
     def stop(state: Partition, history: Any) -> bool:
         nonlocal following
-        following = state.means if state.weights.all() else _reseed(passes, state)
+        following = state.means if state.weights.all() else reseed(passes, state)
         if box is not None:
             following = np.clip(following, *box)
         scale = (state.objective - state.noise) / (state.weights.sum() * centers.shape[1])
@@ -207,6 +208,8 @@ def lloyd(
         return bool(small) or np.array_equal(following, state.centers)
 
     def step(state: Partition) -> Partition:
+        if leaving is not None:
+            leaving(state)
         cells = Cells(table.generator, following, None if table.is_sparse else state.cells.units)
         return _partition(table, cells, passes.sums(cells), state)
 
@@ -242,7 +245,7 @@ def inertia(table: Table, state: Partition) -> float:
     return table.source.total(state.cells.inertia)
 
 
-def _reseed(passes: Passes, state: Partition) -> Array:
+def reseed(passes: Passes, state: Partition) -> Array:
     """Put the centres of empty cells on the rows that are farthest from their own centres.
 
     If every row is at its centre, there are too few distinct rows, and the spare centres stay.

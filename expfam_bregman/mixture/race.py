@@ -8,6 +8,7 @@ import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.blocks import Block, Source, spans
+from expfam_bregman.engine.checkpoint import Checkpoint
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.mixture.em import Fits, climb
 from expfam_bregman.mixture.merit import Judge
@@ -28,6 +29,7 @@ class Settings:
     accelerate: bool
     n_jobs: int | None
     progress: Progress
+    checkpoint: Checkpoint | None = None
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ class Arena:
     def climb(self, theta: Array, **options: Any) -> tuple[Fits, Array]:
         settings = self.settings
         options = {"tol": settings.tol, "max_iter": settings.max_iter} | options
+        options["checkpoint"] = settings.checkpoint
         return climb(
             self.sweep, theta, accelerate=settings.accelerate, progress=settings.progress, **options
         )

@@ -152,8 +152,7 @@ class Sweep:
     def __init__(self, model: Model, source: Source) -> None:
         self.model = model
         self.source = source.then(partial(Rows, model), _cells_per_row(model))
-        self.total, *carriers = self.source.total(_weight_and_carriers)
-        self._carriers = np.array(carriers)
+        self._constants: Array | None = None  # The weight and the carriers, from the first pass.
 
     @classmethod
     def of(cls, model: Model, block: Block, n_scores: int, n_jobs: int | None) -> "Sweep":
@@ -171,9 +170,12 @@ class Sweep:
             for group in plan.cancels, ~plan.cancels:
                 log_likelihood[group], image[group] = self(theta[group])
             return log_likelihood, image
-        statistics = self.source.total(plan.expect)
-        total = statistics.objective + self._carriers[plan.is_linear].sum()
-        return total / self.total, plan.maximize(statistics)
+        if self._constants is None:
+            statistics, self._constants = self.source.totals(plan.expect, _weight_and_carriers)
+        else:
+            statistics = self.source.total(plan.expect)
+        total = statistics.objective + self._constants[1:][plan.is_linear].sum()
+        return total / self._constants[0], plan.maximize(statistics)
 
 
 def row_cost(model: Model) -> float:

@@ -116,6 +116,12 @@ class DiagonalEmission(Emission):
             updated["variances"] = scatter / counts
         return updated
 
+    def expected_sums(self, parameters: Parameters, mass: Array, direct: bool) -> Array:
+        z = parameters["means"] - (parameters["means"] if direct else self.origin)
+        ones = np.ones_like(mass)
+        moments = [ones, z, ones.repeat(self.n_multipliers, -1), self._variances(parameters) + z**2]
+        return mass * np.concatenate(moments, axis=-1)
+
     def constrain(self, parameters: Parameters) -> Parameters:
         if self.known is not None:
             return parameters

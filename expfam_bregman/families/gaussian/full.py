@@ -110,6 +110,12 @@ class FullEmission(Emission):
         means = step + (parameters["means"] if direct else self.survey.mean)
         return {"means": means, "covariances": (scatter / counts)[..., self._places]}
 
+    def expected_sums(self, parameters: Parameters, mass: Array, direct: bool) -> Array:
+        z = parameters["means"] - (parameters["means"] if direct else self.survey.mean)
+        rows, columns = self.upper
+        second = parameters["covariances"][..., rows, columns] + z[..., rows] * z[..., columns]
+        return mass * np.concatenate([np.ones_like(mass), z, second], axis=-1)
+
     def constrain(self, parameters: Parameters) -> Parameters:
         return {**parameters, "covariances": self._factor(parameters["covariances"], True)[0]}
 

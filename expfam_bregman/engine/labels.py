@@ -1,0 +1,50 @@
+"""``labels_``, which for a table beyond memory is not computed until it is asked for."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from expfam_bregman._types import Array
+from expfam_bregman.engine.blocks import Block, Source
+
+# Kept beside the estimators, so that saving or pickling one never drags its table along.
+_pending: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+
+
+class Labels:
+    """The attribute. An estimator's own array, if it has one, takes precedence."""
+
+    def __get__(self, estimator: Any, kind: type | None = None) -> Any:
+        if estimator is None:
+            return self
+        if estimator not in _pending:
+            raise AttributeError(
+                f"This {type(estimator).__name__} has no labels_: it is not fitted, or is a copy "
+                "of one that was fitted to a table beyond memory. Use predict."
+            )
+        if callable(labels := _pending[estimator]):
+            labels = _pending[estimator] = labels()
+        return labels
+
+
+def _narrowed(label: Callable[[Block], Array], dtype: Any, block: Block) -> Array:
+    return label(block).astype(dtype)
+
+
+def record_labels(
+    estimator: Any, source: Source, label: Callable[[Block], Array], k: int, dtype: Any
+) -> None:
+    """Label the rows now, lazily in Dask, or on first use and in as few bytes as hold ``k``."""
+    labels = source.later(label, dtype)
+    if callable(labels):
+        small = np.min_scalar_type(-k - 1)
+        labels = source.later(partial(_narrowed, label, small), small)
+    _pending.pop(estimator, None)
+    vars(estimator).pop("labels_", None)
+    if isinstance(labels, np.ndarray):
+        estimator.labels_ = labels
+    else:
+        _pending[estimator] = labels
