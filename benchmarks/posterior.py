@@ -2,7 +2,7 @@
 
 speed      effective draws a second, against a hand-written PyMC mixture under nutpie
 agreement  Gibbs against NUTS, for every conjugate family
-scaling    the time of each public function, from 200 to 200,000 rows
+scaling    the time of each public function, from 200 to 2 million rows
 """
 
 import argparse
@@ -158,7 +158,7 @@ def scaling(cases):
         return name, f"{int(n):,}", f"{tree.attrs['ess_bulk']:.0f}", *(f"{s:.2f}" for s in seconds)
 
     row("poisson", 200), row("gaussian", 200)
-    usual = [f"{name}:{n}" for name in ("poisson", "gaussian") for n in (200, 20_000, 200_000)]
+    usual = ["poisson:200", "poisson:20000", "poisson:2000000", "gaussian:200", "gaussian:20000"]
     header = ["data", "rows", "ESS", "sample", "LOO", "predictive_check", "check_likelihood"]
     print_table(header, (row(*case.split(":")) for case in cases or usual))
 

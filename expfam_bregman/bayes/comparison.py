@@ -1,5 +1,6 @@
 """One table for several models: maximum likelihood beside cross-validation."""
 
+import sys
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -71,6 +72,8 @@ def compare(
     for name, mixture in models.items():
         observed, tree = observations[name], posteriors.get(name)
         if tree is None:
+            if verbose is None or verbose:
+                print(f"Sampling {name!r}.", end=" ", file=sys.stderr)
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 tree = sample(mixture, X, priors=priors.get(name), **options, **arguments[name])
         theta = draws_of(observed.model, observed.fit, tree)
@@ -147,7 +150,8 @@ def _standard_error(observed: Observations, values: Array) -> float:
     """Of the weighted total of a value for each row."""
     w = observed.rows.w
     squares = np.square(values - np.average(values, weights=w))
-    return float(np.sqrt((w if observed.whole_weights else w * w) @ squares))
+    n, total = (w.sum(), w @ squares) if observed.whole_weights else (len(w), w * w @ squares)
+    return float(np.sqrt(total * n / max(n - 1, 1)))
 
 
 def _warn(table: pd.DataFrame) -> None:

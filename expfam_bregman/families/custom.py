@@ -55,9 +55,8 @@ class CustomFamily(NaturalFamily):
         import pytensor.tensor as pt
 
         natural, cumulant = given["natural"], self.function.derivatives[0]
-        assert self.carrier is not None
         meanings = functions(pt, pt)
-        carrier = evaluate(self.carrier, x.astype("float64"), meanings)
+        carrier = evaluate(self.carrier or 0.0, x.astype("float64"), meanings)
         return natural * x - evaluate(cumulant, natural, meanings) + carrier
 
     def draw(self, mean: Array, m: Array | float, rng: np.random.Generator) -> Array:

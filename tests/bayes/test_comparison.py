@@ -29,10 +29,11 @@ def test_loo_is_that_of_arviz(fitted):
     loos = {k: arviz_stats.loo(tree, pointwise=True, reff=1.0) for k, tree in trees.items()}
     for k, loo in loos.items():
         ours = table.loc[k, ["elpd_loo", "se", "p_loo", "pareto_k"]].tolist()
-        np.testing.assert_allclose(ours, [loo.elpd, loo.se, loo.p, loo.pareto_k.max()], rtol=1e-7)
+        se = len(X) * stats.sem(loo.elpd_i)
+        np.testing.assert_allclose(ours, [loo.elpd, se, loo.p, loo.pareto_k.max()], rtol=1e-7)
     paired = (loos[1].elpd_i - loos[2].elpd_i).to_numpy()
     assert table.loc[1, "elpd_diff"] == pytest.approx(paired.sum())
-    assert table.loc[1, "se_diff"] == pytest.approx(paired.std() * len(X) ** 0.5)
+    assert table.loc[1, "se_diff"] == pytest.approx(len(X) * stats.sem(paired))
     assert table["bic"].tolist() == [models[2].bic(X), models[1].bic(X)]
 
 

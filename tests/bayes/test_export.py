@@ -1,6 +1,10 @@
+from dataclasses import dataclass
+
+import numba
 import numpy as np
 import pymc as pm
 import pytest
+import sympy
 from scipy import stats
 
 import expfam_bregman as eb
@@ -8,6 +12,9 @@ from expfam_bregman import bayes
 from expfam_bregman.bayes.export import build
 from expfam_bregman.bayes.observations import observe
 from expfam_bregman.bayes.priors import variables
+from expfam_bregman.convex.generators import BurgConjugate
+from expfam_bregman.convex.legendre import Scaled
+from expfam_bregman.families.natural import NaturalFamily
 
 
 def test_the_exported_log_likelihood_is_ours(case):
@@ -96,3 +103,47 @@ def test_an_edited_model_keeps_its_own_variables(fitted):
     means = posterior["means"].to_numpy()
     np.testing.assert_allclose(posterior["ratio"], means[..., 0] / means[..., 1])
     np.testing.assert_allclose(means.mean(axis=(0, 1)), mixture.means_, rtol=0.1)
+
+
+def test_generated_functions_compile_beside_our_kernels():
+    """PyTensor's numba backend makes functions that belong to no module."""
+    assert numba.njit(eval("lambda x: x + 1", {}))(1) == 2
+
+
+@dataclass(frozen=True)
+class Squares(NaturalFamily):
+    """Squares of centred normals: a family of which ``bayes`` has never heard."""
+
+    name = "squares"
+    support = eb.Interval(0.0)
+    cumulant_function = Scaled(BurgConjugate(), 0.5, 0.25)
+
+    def log_carrier(self, x, m):
+        return stats.chi2.logpdf(x, 1, scale=2) - (-x / 4 - self.cumulant_function.value(-0.25))
+
+    def draw(self, mean, m, rng):
+        return mean * rng.chisquare(1, mean.shape)
+
+    def pymc_log_terms(self, pm, x, given):
+        return pm.logp(pm.Gamma.dist(np.array([0.5]), 0.5 / given["means"]), x)
+
+
+def test_a_new_family_needs_only_its_own_method():
+    X = np.random.default_rng(0).chisquare(1, (40, 1))
+    mixture = eb.Mixture(1, Squares()).fit(X)
+    assert bayes.check_likelihood(mixture, X) < 1e-9
+    with pytest.warns(match="effective sample size"):
+        tree = bayes.sample(mixture, X, "auto", 30, 1, 0, tune=10, verbose=False)
+    assert tree.attrs["sampler"] == "nuts"
+    assert float(tree["posterior"]["means"].mean()) == pytest.approx(X.mean(), rel=0.25)
+
+
+def test_a_cumulant_alone_gives_a_posterior_but_no_ranking(fitted):
+    reference, X, _ = fitted("custom")
+    family = eb.Family.from_cumulant(sympy.exp(sympy.Symbol("t")))
+    mixture = eb.Mixture(2, family, random_state=0).fit(X)
+    slopes = [bayes.to_pymc(m, X, verbose=False).compile_dlogp() for m in (mixture, reference)]
+    point = {"weights_simplex__": np.array([0.3]), "natural": np.array([[1.0, 2], [2, 1]])}
+    np.testing.assert_allclose(slopes[0](point), slopes[1](point), rtol=1e-5)
+    with pytest.raises(ValueError, match="log_base"):
+        bayes.compare({"m": mixture}, X)
