@@ -47,3 +47,4 @@ from .mixture.gaussians import GaussianKMeans as GaussianKMeans
 from .mixture.selection.api import SelectionWarning as SelectionWarning
 from .mixture.selection.api import select as select
 from .mixture.selection.result import Selection as Selection
+from .mixture.selection.bootstrap import bootstrap_lrt as bootstrap_lrt

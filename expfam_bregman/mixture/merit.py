@@ -47,14 +47,15 @@ class Judge:
             logs, d = np.log(pair[0]), pair[0].shape[-1]
             thinness = np.maximum(weights[:, None] @ logs - logs, 0).sum(axis=-1)
             # Some d + 2 rows can be had for free, by choosing where to put a thin component.
+            # The charge fades out as the component grows from 3d + 1 rows to 3d + 4.
             rows = weights * n
-            charge = np.where(rows < 3 * d + 4, np.minimum(rows, d + 2) * thinness, 0.0)
+            charge = np.clip(d + 4 / 3 - rows / 3, 0, 1) * np.minimum(rows, d + 2) * thinness
             merit -= charge.sum(axis=-1) / n
         spikes = np.vecdot(weights, self._collapsed(fits.theta, widths).sum(axis=-1))
         merit -= spikes * -np.log(FLOOR) + _MARGIN * (spikes > 0)
         # A fit that merely repeats one component is no alternative to a spike.
         gaps = (fits.theta - weights[:, None] @ fits.theta) * self.model.scales(fits.theta)
-        merit[np.square(gaps[..., 1:]).sum(axis=(1, 2)) < 1e-3] -= 1e3
+        merit[np.square(gaps[..., 1:]).sum(axis=(1, 2)) < 1e-3] -= 1e3 * (weights.shape[1] > 1)
         return np.where(np.isnan(merit), -np.inf, merit)
 
 
