@@ -3,12 +3,15 @@
 Every start is a table of memberships for a sample, so starting needs no knowledge of the family.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
 from expfam_bregman._types import Array
 from expfam_bregman.convex.pairwise import Points
 from expfam_bregman.engine.blocks import Block, spans
+from expfam_bregman.families.emission import View
 from expfam_bregman.mixture.model import Model
 from expfam_bregman.mixture.seeding import plus_plus
 from expfam_bregman.mixture.sweep import Plan, Rows
@@ -19,12 +22,13 @@ _CELLS = 1 << 19  # Starts are made together while their memberships fit in this
 class Geometry:
     """A sample under the sum of its parts' divergences. A centre is an array for each part."""
 
-    def __init__(self, rows: Rows) -> None:
-        self.w = rows.w / rows.w.mean()
-        self.views = [
-            e.view(part) for e, part in zip(rows.model.emissions, rows.parts, strict=True)
-        ]
-        self._points = [Points(view.generator, view.points) for view in self.views]
+    def __init__(self, views: list[View], w: Array) -> None:
+        self.views, self.w = views, w / w.mean()
+        self._points = [Points(view.generator, view.points) for view in views]
+
+    def whitened(self) -> "Geometry":
+        """With correlations removed, which shows groups that lie across the long axis."""
+        return Geometry([_whitened(view, self.w) for view in self.views], self.w)
 
     def divergences(self, centers: list[Array]) -> Array:
         """(rows, centres)."""
@@ -54,6 +58,15 @@ class Geometry:
         return nearest(self.from_rows(seeds.ravel()).reshape(-1, *seeds.shape))
 
 
+def _whitened(view: View, w: Array) -> View:
+    points = view.points
+    if not view.generator.shift_invariant or sparse.issparse(points) or points.shape[1] > 100:
+        return view
+    centered = points - np.average(points, axis=0, weights=w)
+    variances, axes = np.linalg.eigh((centered.T * w) @ centered / len(w))
+    return replace(view, points=centered @ axes / np.sqrt(np.maximum(variances, 1e-8)))
+
+
 def nearest(divergences: Array) -> Array:
     """Hard memberships (starts, k, rows) from divergences (rows, starts, k)."""
     labels = np.ascontiguousarray(divergences.argmin(axis=-1).T)
@@ -66,7 +79,8 @@ class Starts:
     def __init__(self, model: Model, sample: Block, k: int, rng: np.random.Generator) -> None:
         self.model, self.k, self.rng = model, k, rng
         self.rows = Rows(model, sample)
-        self.geometry = Geometry(self.rows)
+        views = [e.view(part) for e, part in zip(model.emissions, self.rows.parts, strict=True)]
+        self.geometry = Geometry(views, self.rows.w)
 
     def batches(self, count: int) -> list[slice]:
         return spans(count, _CELLS // (self.k * max(len(self.rows.w), self.model.width)))
@@ -96,7 +110,11 @@ class Starts:
 
     def _typical(self, count: int) -> Array:
         """Seeds where the rows are dense, which outliers do not attract."""
-        return self.geometry.cells(self.random_rows((count, self.k)))
+        geometry = self.geometry.whitened()
+        memberships = geometry.cells(self.random_rows((count, self.k)))
+        for _ in range(2):
+            memberships[1::2] = nearest(geometry.from_means(memberships))[1::2]
+        return memberships
 
     def _overlapping(self, count: int) -> Array:
         """Each component is half a few random rows and half all rows."""
