@@ -4,7 +4,6 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -108,6 +107,9 @@ def select(
         held_out = cross_validate(contest, places, n_folds) if n_folds else None
         if held_out is not None and criterion == "held_out":
             order = _by_held_out(places, held_out)
+            while (top := places[order[0]])[1] not in top[0].polished:
+                top[0].polish(top[1])
+                order = _by_held_out(places, held_out)
             places, held_out = [places[i] for i in order], held_out[order]
         best = _fitted(places[0], Mixture(n_init=n_init, n_jobs=n_jobs, verbose=verbose))
 
@@ -186,16 +188,11 @@ def _by_held_out(places: list[Place], held_out: Array) -> list[int]:
 
 
 def _fitted(place: Place, model: Mixture) -> Mixture:
-    """Polish the winner to the estimator's own tolerance, and label the rows."""
     entrant, k = place
-    data, entry, seed = entrant.data, entrant.entries[k], entrant.rules.seed
-    model.set_params(n_components=k, family=data.model.family, random_state=seed)
-    search = fitting.prepare(data, model.settings(Watch()), np.random.default_rng(seed))
-    counts: dict[str, Any] = {"n_starts": entry.outcome.n_starts, "n_best": entry.outcome.n_best}
-    polished = entrant.judged(replace(search.finish(entry.outcome.fit.theta), **counts), True)
-    if polished.state == entry.state:
-        entrant.entries[k] = polished
-    model.adopt(data, entrant.entries[k].outcome)
+    model.set_params(n_components=k, family=entrant.data.model.family)
+    model.set_params(random_state=entrant.rules.seed).adopt(
+        entrant.data, entrant.entries[k].outcome
+    )
     return model
 
 

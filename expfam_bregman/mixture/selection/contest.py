@@ -35,14 +35,24 @@ class Contest:
             new = [entrant for c in candidates if (entrant := self._admit(c, X, per_row))]
             # The families that the user names get the full search at every count.
             self._enter([(e, k) for e in new for k in self.counts], self.menu.asked is not None)
-            while contenders := self._contenders():
-                self._enter(contenders, True)
+            self._settle()
             if self.menu.asked is not None or not new or not self.places():
                 return
             # A spare component can make up for a wrong family, so a smaller fit has its say too.
             leader, *others = self.places()
             smaller = [place for place in others if place[1] < leader[1]][:1]
             candidates = [c for p in [leader, *smaller] for c in refine.proposals(self.menu, *p)]
+
+    def _settle(self) -> None:
+        """Search and polish until the leader has converged and no first look could overtake it."""
+        while places := self.places():
+            leader, k = places[0]
+            if contenders := self._contenders():
+                self._enter(contenders, True)
+            elif k in leader.polished:
+                return
+            else:
+                leader.polish(k)
 
     def _admit(self, candidate: Candidate, X: Any, per_row: Mapping[str, Any]) -> Entrant | None:
         if candidate in self.entrants or candidate in self.refusals:

@@ -17,7 +17,7 @@ from expfam_bregman.families.emission import row_totals
 from expfam_bregman.families.negative_binomial import NegativeBinomial
 from expfam_bregman.families.poisson import Poisson
 from expfam_bregman.mixture import fitting
-from expfam_bregman.mixture.estimator import information_criteria
+from expfam_bregman.mixture.estimator import Mixture, information_criteria
 from expfam_bregman.mixture.merit import Judge
 from expfam_bregman.mixture.model import Model
 from expfam_bregman.mixture.race import Settings
@@ -86,6 +86,7 @@ class Entrant:
     def __init__(self, candidate: Candidate, data: fitting.Data, rules: Rules) -> None:
         self.candidate, self.data, self.rules = candidate, data, rules
         self.entries: dict[int, Entry] = {}
+        self.polished: set[int] = set()
 
     @cached_property
     def _rows(self) -> Source:
@@ -123,15 +124,29 @@ class Entrant:
             entry = replace(earlier, thorough=entry.thorough)
         self.entries[k] = entry
 
+    def polish(self, k: int) -> None:
+        """Climb to the estimator's own tolerance, which shows whether a fit was collapsing."""
+        if k in self.polished:
+            return
+        rules, outcome = self.rules, self.entries[k].outcome
+        settings = Mixture(k, n_jobs=rules.n_jobs).settings(rules.watch)
+        search = fitting.prepare(self.data, settings, np.random.default_rng(rules.seed))
+        top = search.finish(outcome.fit.theta)
+        top = replace(top, n_starts=outcome.n_starts, n_best=outcome.n_best)
+        self.entries[k] = self.judged(top, True)
+        self.polished.add(k)
+
     def judged(self, outcome: Outcome, thorough: bool) -> Entry:
         model, fit = self.data.model, outcome.fit
         n, (k, _) = model.survey.n_observations, fit.theta[0].shape
         charge = n * (fit.log_likelihood - Judge(model, self._single.fit).merit(fit, n))[0]
         # The charge is what a component gains by threading a handful of rows.
-        if outcome.collapsed.any() or not charge < 2:
+        if outcome.collapsed.any():
             state = COLLAPSED
+        elif fitting.defects(model, outcome):
+            state = REDUNDANT
         else:
-            state = REDUNDANT if fitting.defects(model, outcome) else SOUND
+            state = SOUND if charge < 2 else COLLAPSED
         n_parameters = model.n_parameters(k) + len(self.candidate.guessed)
         n_parameters += sum(total.n_parameters for total in self._totals)
         log_likelihood, entropy = map(float, self.score(fit.theta[0], self._rows))
