@@ -262,7 +262,8 @@ def _remarks(contest: Contest, places: list[Place]) -> list[str]:
     entries = [entrant.entries[count] for entrant, count in places]
     record = winner.entries[k].criteria[contest.criterion]
     spikes = [e.outcome.collapsed for e in entries if e.criteria[contest.criterion] < record]
-    if piled := sorted({int(j) for spike in spikes for j in np.flatnonzero(spike.any(axis=0))}):
+    repeats = contest.menu.variables.n_values < contest.menu.variables.survey.mass
+    if piled := sorted({j for spike in spikes for j in np.flatnonzero(spike.any(0) & repeats)}):
         remarks.append(
             f"Fits that collapsed onto a repeated value of {listing([names[j] for j in piled])} "
             "were set aside. If that value is special, such as zero for none, model it apart."
