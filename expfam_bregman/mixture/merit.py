@@ -20,11 +20,12 @@ class Judge:
     """Knows from ``single``, a fit of one component, what is no fault of a mixture."""
 
     def __init__(self, model: Model, single: Fits) -> None:
-        self.model = model
+        self.model, self.margin = model, _MARGIN
         # A constant or collinear column is at its floor in any fit, through no fault of the fit.
         self._inevitable = [
             pair and _at_floor(*pair) for pair in model.each("widths", single.theta)
         ]
+        self._n_free = sum(np.sum(~mask) for mask in self._inevitable if mask is not None)
 
     def collapsed(self, theta: Array) -> Array:
         """Which components are at their floor in which columns: (starts, k, columns)."""
@@ -51,8 +52,10 @@ class Judge:
             rows = weights * n
             charge = np.clip(d + 4 / 3 - rows / 3, 0, 1) * np.minimum(rows, d + 2) * thinness
             merit -= charge.sum(axis=-1) / n
-        spikes = np.vecdot(weights, self._collapsed(fits.theta, widths).sum(axis=-1))
-        merit -= spikes * -np.log(FLOOR) + _MARGIN * (spikes > 0)
+        flat = self._collapsed(fits.theta, widths).sum(axis=-1)
+        merit -= np.vecdot(weights, flat) * -np.log(FLOOR) + self.margin * flat.any(axis=-1)
+        # A component that is flat in only some columns has found ties there, and no point mass.
+        merit -= 100.0 * ((flat > 0) & (flat < self._n_free)).any(axis=-1)
         # A fit that merely repeats one component is no alternative to a spike.
         gaps = (fits.theta - weights[:, None] @ fits.theta) * self.model.scales(fits.theta)
         merit[np.square(gaps[..., 1:]).sum(axis=(1, 2)) < 1e-3] -= 1e3 * (weights.shape[1] > 1)

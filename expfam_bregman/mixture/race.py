@@ -1,7 +1,7 @@
 """Racing starts on some rows, and keeping the few optima that could be the best."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -88,16 +88,24 @@ class Arena:
         self, theta: Array, judge: Judge, standings: Standings = NOBODY, votes: Array | int = 1
     ) -> Standings:
         """Climb until the order is clear. Starts that cannot catch the leader are left behind."""
-        max_iter = min(self.settings.max_iter, 400 if self.settings.accelerate else 4000)
         votes = np.broadcast_to(votes, len(theta))
         for batch in spans(len(theta), _STACKED // theta[0].size):
-            stewards = _Stewards(self, judge, standings.merit.max(initial=-np.inf))
-            fits, _ = self.climb(
-                theta[batch], tol=self.tie / 20, max_iter=max_iter, hopeless=stewards
-            )
-            merit = judge.merit(fits, self.n)
+            fits, merit = self._heat(theta[batch], judge, standings.merit.max(initial=-np.inf))
             standings = standings.merged(fits.theta, merit, votes[batch], self.tie)
         return standings
+
+    def _heat(self, theta: Array, judge: Judge, record: float) -> tuple[Fits, Array]:
+        max_iter = min(self.settings.max_iter, 400 if self.settings.accelerate else 4000)
+        run = partial(self.climb, tol=self.tie / 20, max_iter=max_iter)
+        fits, _ = run(theta, hopeless=_Stewards(self, judge, record))
+        for _ in range(4):
+            merit, left = judge.merit(fits, self.n), ~fits.converged & (fits.n_iter < max_iter)
+            # When a leader collapses, the starts that were left behind it are back in the race.
+            if not (back := left & (merit > np.max(merit[~left], initial=record))).any():
+                return fits, merit
+            resumed, _ = run(fits.theta[back], hopeless=_Stewards(self, judge, record))
+            fits = (fits[~back] + resumed)[np.argsort(np.argsort(back, kind="stable"))]
+        return fits, judge.merit(fits, self.n)
 
     def contenders(self, standings: Standings) -> Array:
         """Which optima could be the best on all rows, or once they have converged."""

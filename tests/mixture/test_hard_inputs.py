@@ -99,6 +99,12 @@ def test_spike_of_duplicates(model):
     assert model.degenerate_
 
 
+def test_ties_in_one_column_make_no_spike(model):
+    rng = np.random.default_rng(0)
+    X = np.c_[np.r_[q(300), 9 + q(200)], rng.poisson(0.3, 500)]
+    assert splits_at(model.fit(X).labels_, 300)
+
+
 def test_rounding_makes_no_spike():
     x = np.r_[2 * q(300), 7 + 1.5 * q(200)].round()[:, None]
     assert eb.Mixture(3, random_state=0).fit(x).covariances_.min() > 0.05
