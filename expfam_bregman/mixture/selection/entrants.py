@@ -28,6 +28,7 @@ from expfam_bregman.mixture.selection.candidates import Candidate, given_total
 # From the best to the worst. A redundant fit has a component that is empty or repeats another.
 SOUND, REDUNDANT, COLLAPSED = STATES = ("ok", "redundant", "collapsed")
 _TOTAL_COMPONENTS = 6
+_BARRED = 1e4  # More than any fit gains for each row, and than a redundant one is charged.
 _THREADED_CELLS = 2000  # Smaller fits spend their time in Python, where threads only queue.
 
 
@@ -107,7 +108,10 @@ class Entrant:
 
     def search(self, k: int, thorough: bool) -> Outcome:
         rng = np.random.default_rng([self.rules.seed, k, thorough])
-        return fitting.fit(self.data, None, self.settings(k, thorough or k == 1), rng)
+        search = fitting.prepare(self.data, self.settings(k, thorough or k == 1), rng)
+        # A collapsed fit cannot win here, so even a real point mass must not hide a sound fit.
+        search.judge.margin = _BARRED
+        return search.run()
 
     @cached_property
     def _single(self) -> Outcome:
