@@ -56,7 +56,8 @@ class Summary:
     def __repr__(self) -> str:
         header, *body = cells = self._cells()
         widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-        widths[2] += max(0, _WIDTH - sum(widths) - 2 * (len(widths) - 1))
+        half = max(len(name) + len(value) + 3 for name, value in self.facts.items())
+        widths[2] += max(0, max(_WIDTH, 2 * half + 4) - sum(widths) - 2 * (len(widths) - 1))
         width = sum(widths) + 2 * (len(widths) - 1)
 
         def line(row: list[str]) -> str:
@@ -176,8 +177,9 @@ def summarize(
         note=np.array([_REASONS[reason][0] for reason in Status])[status[at]],
     )
     table.insert(0, "component", components.tolist() + ["all"] * len(shared))
+    families = dict.fromkeys(part.family.name for part in model.parts)
     about = {
-        "Family": " + ".join(dict.fromkeys(part.family.name for part in model.parts)),
+        "Family": " + ".join(families) if len(families) < 3 else f"{len(families)} families",
         "Components": str(k),
         "No. observations": f"{model.survey.total:,.10g}",
         "Free parameters": f"{model.n_parameters(k):,}",
