@@ -18,6 +18,7 @@ from sklearn.base import BaseEstimator
 
 from expfam_bregman._types import Array
 from expfam_bregman.storage.classes import class_named, is_named_tuple, name_of
+from expfam_bregman.storage.packing import LONG, pack, unpack
 
 _NUMBERS = {np.dtype(code).name for code in "?bBhHiIqQefdFD"}
 _BIT_GENERATORS = {
@@ -106,6 +107,8 @@ def _encode_array(array: Array, where: str) -> dict[str, Any]:
         values = encode(list(flat), where)
     elif dtype not in {"str", *_NUMBERS}:
         raise ValueError(f"Cannot save {where}, which is an array of {array.dtype}.")
+    elif dtype in _NUMBERS and flat.size >= LONG:
+        values = pack(flat)
     elif flat.dtype.kind in "fc":
         flat = np.ascontiguousarray(flat).view(flat.real.dtype)
         values = flat.tolist()
@@ -144,6 +147,8 @@ def _decode_array(node: dict[str, Any]) -> Array:
         flat = np.fromiter(decode(values), dtype=object)
     elif dtype == "str":
         flat = np.array(values, dtype=str)
+    elif dtype in _NUMBERS and isinstance(values, dict):
+        flat = unpack(values, dtype, math.prod(map(int, node["shape"])))
     elif dtype in _NUMBERS:
         flat = np.array(values, dtype=np.empty(0, dtype).real.dtype).view(dtype)
     else:

@@ -140,3 +140,28 @@ def test_a_sparse_matrix_with_indices_out_of_range_is_refused():
     node["parts"][1]["values"][0] = 9
     with pytest.raises(ValueError, match="indices"):
         decode(node)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "high"),
+    [("?", 0, 2), ("i8", 0, 1), ("i4", 0, 7), ("u1", 0, 256), ("i8", 0, 257), (">i2", -1, 3)],
+)
+def test_long_arrays_of_whole_numbers_are_packed(dtype, low, high):
+    array = np.random.default_rng(0).integers(low, high, (1001, 5)).astype(dtype).T
+    copy = round_trip(array)
+    assert isinstance(encode(array, "value")["values"], dict)
+    assert (copy.dtype.name, copy.strides) == (array.dtype.name, array.strides)
+    assert copy.flags.writeable
+    np.testing.assert_array_equal(copy, array)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "c16", "u8"])
+def test_long_arrays_keep_their_bits(dtype):
+    raw = np.random.default_rng(0).bytes(1500 * np.dtype(dtype).itemsize)
+    assert round_trip(np.frombuffer(raw, dtype)).tobytes() == raw
+
+
+def test_a_packed_array_must_fill_its_shape():
+    node = encode(np.arange(2000) % 3, "value")
+    with pytest.raises(ValueError, match="cannot reshape"):
+        decode({**node, "shape": [10**12]})
