@@ -12,7 +12,7 @@ from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.cells import require_within
 from expfam_bregman.convex.interval import Interval
 from expfam_bregman.convex.legendre import Legendre, Separable
-from expfam_bregman.convex.pairwise import Points
+from expfam_bregman.convex.pairwise import Points, broadcast_gaps
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Divergence:
     def __call__(self, u: ArrayLike, v: ArrayLike) -> Array:
         """Sum over the last axis and broadcast the others. Scalars count as one coordinate."""
         u, v = (np.atleast_1d(self._argument(a)) for a in (u, v))
-        return self.generator.bregman(u, v).sum(axis=-1)
+        return broadcast_gaps(self.generator, u, v)
 
     def pairwise(self, X: Matrix, centers: Matrix) -> Array:
         """The (n, k) divergences of the n rows of ``X``, dense or sparse, from k centres."""

@@ -49,7 +49,7 @@ def evaluate(formula: Formula, x: Any, meanings: Mapping[str, Callable[..., Any]
     2.0
     """
     if isinstance(formula, tuple):
-        return meanings[formula[0]](*(evaluate(part, x, meanings) for part in formula[1:]))
+        return meanings[formula[0]](*[evaluate(part, x, meanings) for part in formula[1:]])
     return x if formula == "x" else formula
 
 

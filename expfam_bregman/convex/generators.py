@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from numbers import Real
 
 import numpy as np
-from scipy.special import expit, logit, xlog1py, xlogy
+from scipy.special import expit, logit
 
 from expfam_bregman._types import Array
 from expfam_bregman.convex.interval import NEGATIVE, NON_NEGATIVE, POSITIVE, REALS, UNIT, Interval
@@ -41,6 +41,13 @@ class Square(Separable):
 
     def bregman_in_units(self, u: Array, v: Array, unit: float | Array) -> Array:
         return self.value((u - v) / unit)
+
+    def row_values(self, X: Array) -> tuple[Array, Array]:
+        values = self.scale * np.einsum("...j,...j->...", X, X)
+        return values, values
+
+    def row_gaps(self, u: Array, v: Array) -> Array:
+        return self.row_values(u - v)[0]
 
     def formula(self, x: str) -> str:
         if self.scale == 1:
@@ -174,7 +181,7 @@ class BinaryEntropy(Separable):
         return Softplus()
 
     def value(self, x: Array) -> Array:
-        return xlogy(x, x) + xlog1py(1 - x, -x)
+        return x * np.log(x + (x == 0)) + (1 - x) * np.log1p((x == 1) - x)
 
     def gradient(self, x: Array) -> Array:
         return logit(x)

@@ -15,6 +15,10 @@ CANCELLATION = 1e-5
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
 
 
+def _row_sums(terms: Array) -> Array:
+    return np.einsum("...j->...", terms)  # Several times faster than sum on narrow rows.
+
+
 class Legendre(ABC):
     """A Legendre function φ of the last axis of an array.
 
@@ -60,6 +64,15 @@ class Legendre(ABC):
         tangent = (self.gradient(v) * (u - v)).sum(axis=-1, keepdims=True)
         gap = (self.value(u) - self.value(v)).sum(axis=-1, keepdims=True) - tangent
         return np.maximum(gap, 0.0)
+
+    def row_values(self, X: Array) -> tuple[Array, Array]:
+        """φ of each row, and the sum of the magnitudes of its terms."""
+        terms = self.value(X)
+        return _row_sums(terms), _row_sums(np.abs(terms))
+
+    def row_gaps(self, u: Array, v: Array) -> Array:
+        """``bregman``, added up."""
+        return _row_sums(self.bregman(u, v))
 
     def formula(self, x: str) -> str:
         """φ as text, in the variable ``x``."""
@@ -139,17 +152,39 @@ class NumericalConjugate(Separable):
         (low, at_low), (high, at_high) = self._ends
         return Interval(low, high, bool(at_low < np.inf), bool(at_high < np.inf))
 
-    def gradient(self, x: Array) -> Array:
-        primal, (low, _), (high, _) = self.primal, *self._ends
-        start = primal.domain.inner_point
-        inside = (x > low) & (x < high)
-        target = np.where(inside, x, primal.gradient(np.array(start)))
-        root = solve_increasing(
-            lambda theta: (primal.gradient(theta) - target, primal.curvature(theta)),
-            np.full(np.shape(x), start),
-            primal.domain.low,
-            primal.domain.high,
+    @cached_property
+    def _table(self) -> tuple[Array, Array]:
+        """Rising slopes of the primal and where it has them, from which Newton needs few steps."""
+        domain, steps = self.primal.domain, np.linspace(-40, 40, 4001)
+        middle = domain.inner_point
+        with np.errstate(all="ignore"):
+            if np.isfinite(domain.high - domain.low):
+                grid = domain.low + (domain.high - domain.low) / (1 + np.exp(-steps))
+            elif np.isfinite(end := domain.low if np.isfinite(domain.low) else domain.high):
+                grid = np.sort(end + (middle - end) * np.exp(steps / 2))
+            else:
+                grid = np.sinh(steps / 6)
+            slopes = self.primal.gradient(grid := grid[domain.interior.contains(grid)])
+            rises = np.isfinite(slopes) & (np.diff(slopes, prepend=-np.inf) > 0)
+        # Far out a formula may overflow or flatten, so only the rise around the middle is kept.
+        breaks, at = np.flatnonzero(~rises), np.searchsorted(grid, middle)
+        kept = slice(
+            breaks[breaks < at].max(initial=-1) + 1, breaks[breaks > at].min(initial=len(grid))
         )
+        return slopes[kept], grid[kept]
+
+    def gradient(self, x: Array) -> Array:
+        primal, (low, _), (high, _), (slopes, grid) = self.primal, *self._ends, self._table
+        inside = (x > low) & (x < high)
+        target = np.where(inside, x, slopes[len(slopes) // 2])
+        rounding = np.finfo(float).eps * np.abs(target)
+
+        def residual(theta: Array) -> tuple[Array, Array]:
+            excess = primal.gradient(theta) - target
+            return np.where(np.abs(excess) <= rounding, 0.0, excess), primal.curvature(theta)
+
+        start = np.interp(target, slopes, grid)
+        root = solve_increasing(residual, start, primal.domain.low, primal.domain.high)
         ends = [primal.domain.low, primal.domain.high]
         return np.select([inside, x <= low, x >= high], [root, *ends], np.nan)
 

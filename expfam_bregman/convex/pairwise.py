@@ -1,12 +1,14 @@
 """Divergences of many rows from many centres, as one matrix product."""
 
+from math import prod
+
 import numpy as np
 from scipy import sparse
 
 from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.legendre import CANCELLATION, Legendre
 
-_CELLS = 1 << 16  # Temporaries of this many entries stay in the cache.
+_CELLS = 1 << 15  # Temporaries of this many entries stay in the cache.
 
 
 class Points:
@@ -23,33 +25,51 @@ class Points:
         self._moved = X - self._origin if centred else X
         self._values, self._sizes = _row_values(generator, self._moved)
 
+    def _planes(self, centers: Array) -> tuple[Array, Array, Array, Array]:
+        """Each centre's finite slopes, its intercept, the size of that, and where it is steep."""
+        moved = centers if self._origin is None else centers - self._origin
+        slopes, values = self.generator.gradient(moved), self.generator.value(moved)
+        on_edge = np.isinf(slopes)
+        slopes = np.where(on_edge, 0.0, slopes)
+        intercepts = (moved * slopes).sum(axis=1) - values.sum(axis=1)
+        sizes = np.abs(moved * slopes).sum(axis=1) + np.abs(values).sum(axis=1)
+        return slopes, intercepts, sizes, on_edge
+
+    @np.errstate(all="ignore")
     def divergences(self, centers: Array) -> Array:
         """The (rows, centres) array of D(row, centre)."""
-        moved = centers if self._origin is None else centers - self._origin
-        with np.errstate(all="ignore"):
-            slopes, values = self.generator.gradient(moved), self.generator.value(moved)
-            on_edge = np.isinf(slopes)
-            slopes = np.where(on_edge, 0.0, slopes)
-            intercepts = (moved * slopes).sum(axis=1) - values.sum(axis=1)
-            sizes = np.abs(moved * slopes).sum(axis=1) + np.abs(values).sum(axis=1)
-            out = self._moved @ -slopes.T
-            for rows in _spans(len(out), len(centers)):
-                part = out[rows]
-                part += self._values[rows, None]
-                part += intercepts
-                if on_edge.any():
-                    part[_leaves_edge(self.X[rows], centers, on_edge)] = np.inf
-                trusted = part - CANCELLATION * sizes >= CANCELLATION * self._sizes[rows, None]
-                if not trusted.all():
-                    i, j = np.divmod(np.flatnonzero(~trusted), len(centers))
-                    part[i, j] = paired(self.generator, self.X, centers, j, rows.start + i)
+        slopes, intercepts, sizes, on_edge = self._planes(centers)
+        out, k = self._moved @ np.ascontiguousarray(-slopes.T), len(centers)
+        for rows in _spans(len(out), k):
+            part, own = out[rows], self._sizes[rows]
+            # NumPy adds along a short last axis slowly, so the terms are spelled out in full.
+            part += self._values[rows].repeat(k).reshape(part.shape)
+            part += intercepts[None].repeat(len(part), axis=0)
+            if on_edge.any():
+                part[_leaves_edge(self.X[rows], centers, on_edge)] = np.inf
+            if part.min(initial=np.inf) >= CANCELLATION * (sizes.max(initial=0) + own.max()):
+                continue
+            trusted = part - CANCELLATION * sizes >= CANCELLATION * own[:, None]
+            i, j = np.divmod(np.flatnonzero(~trusted), k)
+            part[i, j] = paired(self.generator, self.X, centers, j, rows.start + i)
         return out
 
+    @np.errstate(all="ignore")
     def assigned(self, centers: Array, labels: Array) -> Array:
         """D(row, centers[label]) for every row."""
-        if not sparse.issparse(self.X):
-            return paired(self.generator, self.X, centers, labels, np.arange(len(labels)))
-        return self.divergences(centers)[np.arange(len(labels)), labels]
+        X = self.X
+        if not sparse.issparse(X):
+            return paired(self.generator, X, centers, labels, np.arange(len(labels)))
+        slopes, intercepts, sizes, on_edge = self._planes(centers)
+        places = (labels.astype(np.intp) * X.shape[1]).repeat(np.diff(X.indptr)) + X.indices
+        out = self._values + intercepts.take(labels) - stored_sums(X, X.data * slopes.take(places))
+        if on_edge.any():
+            out[_leaves_edge(X, centers, on_edge)[np.arange(len(labels)), labels]] = np.inf
+        doubtful = np.flatnonzero(
+            ~(out - CANCELLATION * sizes[labels] >= CANCELLATION * self._sizes)
+        )
+        out[doubtful] = paired(self.generator, X, centers, labels[doubtful], doubtful)
+        return out
 
 
 def paired(generator: Legendre, X: Matrix, centers: Array, labels: Array, rows: Array) -> Array:
@@ -58,8 +78,25 @@ def paired(generator: Legendre, X: Matrix, centers: Array, labels: Array, rows: 
     for span in _spans(len(rows), X.shape[1]):
         x = X[rows[span]]
         x = x.toarray() if sparse.issparse(x) else x
-        out[span] = _row_sums(generator.bregman(x, centers[labels[span]]))
+        out[span] = generator.row_gaps(x, centers[labels[span]])
     return out
+
+
+def broadcast_gaps(generator: Legendre, u: Array, v: Array) -> Array:
+    """D(u, v) over the last axis, for a few entries of the first at a time."""
+    shape = np.broadcast_shapes(u.shape, v.shape)
+    if len(shape) == 1 or prod(shape) <= _CELLS:
+        return generator.bregman(u, v).sum(axis=-1)
+    out = np.empty(shape[:-1])
+    for span in _spans(shape[0], prod(shape[1:])):
+        pair = (a[span] if a.ndim == len(shape) and len(a) > 1 else a for a in (u, v))
+        out[span] = generator.row_gaps(*pair)
+    return out
+
+
+def stored_sums(X: Matrix, terms: Array) -> Array:
+    """For each row of a ``csr_array``, the sum of ``terms``, one for each stored cell."""
+    return sparse.csr_array((terms, X.indices, X.indptr), X.shape) @ np.ones(X.shape[1])
 
 
 def _spans(n_rows: int, width: int) -> list[slice]:
@@ -67,24 +104,21 @@ def _spans(n_rows: int, width: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, n_rows, step)]
 
 
-def _row_sums(terms: Array) -> Array:
-    return np.einsum("ij->i", terms)  # Several times faster than sum(axis=1) on narrow rows.
-
-
 def _row_values(generator: Legendre, X: Matrix) -> tuple[Array, Array]:
     """φ of each row, and the sum of the magnitudes of its terms."""
     n, d = X.shape
-    values, sizes = np.empty(n), np.empty(n)
     if sparse.issparse(X) and generator.value(np.zeros((1, d))).shape[1] == d:
-        at_zero = float(generator.value(np.zeros(1))[0])
-        rows, stored = np.repeat(np.arange(n), np.diff(X.indptr)), generator.value(X.data)
+        values = stored_sums(X, terms := generator.value(X.data))
+        sizes = values if terms.min(initial=0) >= 0 else stored_sums(X, np.abs(terms))
+        if not (at_zero := float(generator.value(np.zeros(1))[0])):
+            return values, sizes
         zeros = d - np.diff(X.indptr)
         implicit = np.multiply(zeros, at_zero, out=np.zeros(n), where=zeros > 0)
-        values = np.bincount(rows, stored, n) + implicit
-        return values, np.bincount(rows, np.abs(stored), n) + np.abs(implicit)
+        return values + implicit, sizes + np.abs(implicit)
+    values, sizes = np.empty(n), np.empty(n)
     for span in _spans(n, d):
-        terms = generator.value(X[span].toarray() if sparse.issparse(X) else X[span])
-        values[span], sizes[span] = _row_sums(terms), _row_sums(np.abs(terms))
+        rows = X[span].toarray() if sparse.issparse(X) else X[span]
+        values[span], sizes[span] = generator.row_values(rows)
     return values, sizes
 
 

@@ -25,7 +25,8 @@ def solve_increasing(
     root ends next to the nearer end of its bracket.
     """
     x, low, high = (np.array(a, dtype=float) for a in np.broadcast_arrays(start, low, high))
-    x = np.where((x > low) & (x < high), x, _between(low, high))
+    if not (within := (x > low) & (x < high)).all():
+        x = np.where(within, x, _between(low, high))
     last = before_last = np.full(x.shape, np.inf)
     done = np.zeros(x.shape, dtype=bool)
     with np.errstate(all="ignore"):

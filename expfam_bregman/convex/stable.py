@@ -16,14 +16,14 @@ def ratio_gap(u: Array, v: Array, difference: Array) -> Array:
         gap = np.asarray(ratio - 1 - np.log(ratio))
         near = np.flatnonzero(gap < 0.004)
         if near.size:
-            x = np.broadcast_to(difference / v, gap.shape).flat[near]
+            x = np.broadcast_to(difference / v, gap.shape).take(near)
             # log(1 + x) = 2·artanh(s), whose leading term cancels against x by hand.
             s = x / (2 + x)
             q = s * s
             tail = 1 / 3 + q * (1 / 5 + q * (1 / 7 + q * (1 / 9 + q * (1 / 11 + q / 13))))
-            gap.flat[near] = s * (x - 2 * q * tail)
-        extreme = ~np.isfinite(gap)
-        if extreme.any():
+            gap.put(near, s * (x - 2 * q * tail))
+        if not np.isfinite(gap).all():
+            extreme = ~np.isfinite(gap)
             u, v = (np.broadcast_to(a, gap.shape)[extreme] for a in (u, v))
             by_logs = np.where(v == 0, np.inf, u / v - 1 - np.log(u) + np.log(v))
             gap[extreme] = np.where(u == v, 0.0, by_logs)

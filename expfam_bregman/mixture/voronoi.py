@@ -180,14 +180,15 @@ class Cells:
                     block.X[rows].astype(float, copy=False),
                     self.centers.take(labels[rows], 0),
                 )
-                gaps[rows] = np.einsum("ij->i", self.generator.bregman(X, centers))
+                gaps[rows] = self.generator.row_gaps(X, centers)
             return gaps
-        return np.concatenate(
-            [
-                Points(self.generator, block.X[rows]).assigned(self.centers, labels[rows])
-                for rows in spans(len(block), 4 * _CELLS // len(self.centers))
-            ]
-        )
+        # Only a wall makes ``assigned`` look at every centre for each row.
+        n_rows = 4 * _CELLS // len(self.centers) if self.walls.size else len(block)
+        gaps = np.empty(len(block))
+        for rows in (pieces := spans(len(block), n_rows)):
+            points = Points(self.generator, block.X[rows] if len(pieces) > 1 else block.X)
+            gaps[rows] = points.assigned(self.centers, labels[rows])
+        return gaps
 
     def inertia(self, block: Block) -> float:
         """The weighted sum of the rows' divergences from their nearest centres."""

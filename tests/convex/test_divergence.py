@@ -147,3 +147,12 @@ def test_a_row_without_weight_changes_nothing():
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("shapes", [((9000, 7), (7,)), ((1, 7), (9000, 7)), ((900, 1, 7), (11, 7))])
+def test_large_arguments_broadcast_in_pieces(shapes):
+    u, v = (
+        np.random.default_rng(len(shape)).gamma(2, size=shape) * 1.1**i
+        for i, shape in enumerate(shapes)
+    )
+    np.testing.assert_allclose(eb.divergence("kl")(u, v), kl_div(u, v).sum(axis=-1), rtol=1e-11)
