@@ -17,6 +17,7 @@ from expfam_bregman._types import Array, Matrix
 from expfam_bregman.engine.jit import frozen, kernel
 
 _NONE = -1
+_SMALL = 1 << 15  # On so few cells, a dense pass is over before SciPy has set up a sparse one.
 _LOG_2 = 0.6931471805599453
 _LOWEST_SCORE = -600.0  # Smaller shares count as zero; their products would be slow subnormals.
 
@@ -40,6 +41,8 @@ class Features:
         """A constant, the columns of the matrices side by side, and the products of ``pairs``."""
         matrix = _side_by_side([m for m in matrices if m is not None])
         width = matrix.shape[1]
+        if sparse.issparse(matrix) and matrix.shape[0] * width <= _SMALL:
+            matrix = matrix.toarray()
         recipe = np.full((1 + width, 2), _NONE)
         recipe[1:, 0] = np.arange(width)
         shift = np.zeros(width)

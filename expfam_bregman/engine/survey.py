@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from expfam_bregman._types import Array, Matrix
-from expfam_bregman.engine.blocks import Block
+from expfam_bregman.engine.blocks import Block, spans
 from expfam_bregman.engine.jit import frozen, kernel
 
 
@@ -49,6 +49,23 @@ class Survey:
         table = np.vstack([table, np.ones((2, block.X.shape[1]))])
         density = block.X.nnz / max(1, np.prod(block.X.shape)) if is_sparse else 1.0
         return cls(total, len(block), whole, is_sparse, density, extras, *table)
+
+    @classmethod
+    def outline(cls, block: Block) -> "Survey":
+        """Enough to check and score rows: their gaps, and bounds on the range and the fractions.
+
+        Without gaps, all columns get the block's bounds, which spares the work for each column.
+        """
+        (n, d), is_sparse = block.X.shape, sparse.issparse(block.X)
+        cells = block.X.data if is_sparse else block.X.ravel()
+        if not cells.size or np.isnan(low := cells.min()):
+            return cls.of(block)
+        ends = [low, cells.max(), *[0.0] * (cells.size < n * d)]
+        pieces = (cells[span] for span in spans(cells.size, 1 << 15))
+        fractional = any((np.floor(piece) != piece).any() for piece in pieces)
+        facts = np.array([n, np.nan, np.nan, min(ends), max(ends), 0, fractional, 1, 1])
+        extras, table = dict.fromkeys(block.extras, np.nan), np.broadcast_to(facts, (d, 9)).T
+        return cls(n, n, True, is_sparse, cells.size / (n * d), extras, *table)
 
     def __add__(self, other: "Survey") -> "Survey":
         total, mass = self.total + other.total, self.mass + other.mass
@@ -152,18 +169,36 @@ def _dense(X: Array, w: Array) -> Array:
 
 
 def _sparse(X: Matrix, w: Array) -> Array:
-    d, x, gap = X.shape[1], X.data, np.isnan(X.data)
-
-    def by_column(values: Array) -> Array:
-        return np.bincount(X.indices, values, d)
-
-    weights, filled = np.repeat(w, np.diff(X.indptr)), np.where(gap, 0.0, x)
-    mass = w.sum() - by_column(weights * gap)
-    mean = np.divide(by_column(weights * filled), mass, out=np.zeros(d), where=mass > 0)
+    stored = frozen(X.data), frozen(X.indices), frozen(X.indptr)
+    lost, sums, squares, low, high, missing, fractional, count = _stored(
+        *stored, frozen(w), X.shape[1]
+    ).T
+    mass = np.where(missing < len(w), w.sum() - lost, 0.0)
+    mean = np.divide(sums, mass, out=np.zeros(len(mass)), where=mass > 0)
     with np.errstate(invalid="ignore"):
-        squares = np.maximum(by_column(weights * filled**2) - mass * mean**2, 0.0)
-    low = np.where(np.bincount(X.indices, minlength=d) < len(w), 0.0, np.inf)
-    high = 0.0 - low
-    np.fmin.at(low, X.indices, x)
-    np.fmax.at(high, X.indices, x)
-    return np.array([mass, mean, squares, low, high, by_column(gap), by_column(x > np.floor(x))])
+        squares = np.maximum(squares - mass * mean**2, 0.0)
+    zero = np.where(count < len(w), 0.0, np.nan)
+    return np.array(
+        [mass, mean, squares, np.fmin(low, zero), np.fmax(high, zero), missing, fractional]
+    )
+
+
+@kernel
+def _stored(data: Array, indices: Array, indptr: Array, w: Array, d: int) -> Array:
+    """One line for each column, about its stored cells. ``_sparse`` names the entries."""
+    out = np.zeros((d, 8))
+    for j in range(d):
+        out[j, 3], out[j, 4] = np.inf, -np.inf
+    for i in range(len(w)):
+        for p in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+            c, x = np.uint64(indices[p]), data[p]
+            out[c, 7] += 1.0
+            if x == x:
+                out[c, 1] += w[i] * x
+                out[c, 2] += w[i] * x * x
+                out[c, 3], out[c, 4] = min(out[c, 3], x), max(out[c, 4], x)
+                out[c, 6] += x > np.floor(x)
+            else:
+                out[c, 0] += w[i]
+                out[c, 5] += 1.0
+    return out

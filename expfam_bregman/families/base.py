@@ -152,7 +152,10 @@ class Family(ABC):
         return [(self, tuple(range(len(columns))))]
 
     def check(self, block: Block, survey: Survey, names: Sequence[Any]) -> None:
-        """Refuse a block that the family cannot have produced. Its survey spares the search."""
+        """Refuse a block that the family cannot have produced. Its survey spares the search.
+
+        The survey may be an outline, whose range and fractions are only bounds.
+        """
         seen = survey.mass > 0
         inside = self.support.contains([survey.low[seen], survey.high[seen]]).all()
         if not inside or (self.discrete and survey.fractional.any()):

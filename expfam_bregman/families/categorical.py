@@ -70,8 +70,10 @@ class _Emission(SimplexEmission):
     def _indicators(self, block: Block) -> Matrix:
         X, width = block.X, self.lengths.sum()
         if width <= _MOST_DENSE_LEVELS:
-            codes = np.arange(width) - self.firsts.repeat(self.lengths)
-            return (X.repeat(self.lengths, axis=1) == codes).astype(float)
+            # Gaps and unseen levels are marked in a spare cell at the end.
+            cells, corners = np.zeros(len(X) * width + 1), np.arange(len(X))[:, None] * width
+            cells[np.where(X >= 0, X + self.firsts + corners, -1).astype(np.intp)] = 1.0
+            return cells[:-1].reshape(len(X), width)
         rows, columns = np.nonzero(X >= 0)
         levels = X[rows, columns].astype(np.intp) + self.firsts[columns]
         return sparse.csr_array((np.ones(len(rows)), (rows, levels)), (len(X), width))

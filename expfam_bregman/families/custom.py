@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from expfam_bregman._types import Array
 from expfam_bregman.convex.formula import Formula, Symbolic, evaluate, functions, on_array
 from expfam_bregman.convex.interval import Interval
 from expfam_bregman.families.natural import NaturalFamily
+from expfam_bregman.families.special import on_counts
 
 Sampler = Callable[[Array, np.random.Generator], Array]
 
@@ -49,7 +51,8 @@ class CustomFamily(NaturalFamily):
         return self.carrier is not None
 
     def log_carrier(self, x: Array, m: Array | float) -> Array:
-        return on_array(0.0 if self.carrier is None else self.carrier, x)
+        carrier = partial(on_array, 0.0 if self.carrier is None else self.carrier)
+        return on_counts(carrier, x) if self.whole and self.interval.low >= 0 else carrier(x)
 
     def pymc_log_terms(self, pm: Any, x: Any, given: Mapping[str, Any]) -> Any:
         import pytensor.tensor as pt

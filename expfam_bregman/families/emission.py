@@ -73,6 +73,10 @@ class Emission(ABC):
     def view(self, block: Block) -> View:
         """The rows as the seeding sees them."""
 
+    def own(self, block: Block) -> Block:
+        """The block, in a form that may remember what every pass would derive from it."""
+        return block
+
     @property
     def is_linear(self) -> bool:
         """Whether there is a linear route."""
@@ -176,7 +180,7 @@ def with_offsets(slopes: Array, offsets: Array, n_multipliers: int) -> Array:
 
 
 def row_totals(X: Matrix) -> Array:
-    return X.sum(axis=1) if sparse.issparse(X) else np.einsum("ij->i", X)
+    return X @ np.ones(X.shape[1]) if sparse.issparse(X) else np.einsum("ij->i", X)
 
 
 def in_pieces(block: Block, parameters: Parameters) -> list[Block]:

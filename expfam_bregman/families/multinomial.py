@@ -13,6 +13,7 @@ from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.generators import Entropy
 from expfam_bregman.convex.interval import NON_NEGATIVE, UNIT
 from expfam_bregman.convex.multivariate import LogSumExp
+from expfam_bregman.convex.pairwise import stored_sums
 from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.columns import Columns
 from expfam_bregman.engine.fused import Features
@@ -142,8 +143,7 @@ class _Emission(SimplexEmission):
         X = block.X
         if not sparse.issparse(X):
             return log_factorial(row_totals(X)) - row_totals(log_factorial(X))
-        factorials = sparse.csr_array((log_factorial(X.data), X.indices, X.indptr), X.shape)
-        return log_factorial(row_totals(X)) - row_totals(factorials)
+        return log_factorial(row_totals(X)) - stored_sums(X, log_factorial(X.data))
 
     def log_density(self, block: Block, parameters: Parameters) -> Array:
         means, out = parameters["means"][..., None, :], []

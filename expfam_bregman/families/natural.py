@@ -9,6 +9,7 @@ from scipy import sparse
 
 from expfam_bregman._types import Array
 from expfam_bregman.convex.legendre import Separable
+from expfam_bregman.convex.pairwise import stored_sums
 from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.columns import Columns
 from expfam_bregman.engine.fused import Features
@@ -141,10 +142,12 @@ class NaturalEmission(Emission):
     def log_carrier(self, block: Block) -> Array:
         X, m = block.X, self.family.multiplier(block.extras)
         if sparse.issparse(X) and self.family.support.contains(0.0) and not self.survey.has_gaps:
-            rows = np.repeat(np.arange(len(block)), np.diff(X.indptr))
-            at_zero = self.family.log_carrier(np.zeros(len(block)), 1.0 if m is None else m)
-            stored = self.family.log_carrier(X.data, 1.0 if m is None else m[rows])
-            return X.shape[1] * at_zero + np.bincount(rows, stored - at_zero[rows], len(block))
+            lengths = np.diff(X.indptr)
+            at_zero = self.family.log_carrier(
+                np.zeros(1 if m is None else len(m)), 1.0 if m is None else m
+            )
+            stored = self.family.log_carrier(X.data, 1.0 if m is None else m.repeat(lengths))
+            return (X.shape[1] - lengths) * at_zero + stored_sums(X, stored)
         x, multiplier, gaps = self.cells(block)
         terms = self.family.log_carrier(x, multiplier)
         return row_totals(terms if gaps is None else np.where(gaps, 0.0, terms))

@@ -15,6 +15,7 @@ from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.checks import check_number
 from expfam_bregman.engine.columns import Columns
 from expfam_bregman.engine.survey import Survey
+from expfam_bregman.families.distinct import CountBlock
 from expfam_bregman.families.emission import Emission, Parameters, Unknown, View
 from expfam_bregman.families.natural import NaturalEmission
 from expfam_bregman.families.poisson import CountFamily
@@ -67,12 +68,23 @@ class NegativeBinomial(CountFamily):
         return _Emission(self, survey)
 
 
-def _log_base(x: Array, size: Array | float) -> Array:
-    gaps = factorial_gap(x + size) - factorial_gap(np.asarray(size)) - factorial_gap(x)
-    return gaps - np.log1p(x / size)
+def _log_rising(x: Array, size: Array | float) -> Array:
+    """The terms of log b that depend on the count."""
+    return factorial_gap(x + size) - factorial_gap(x) - np.log1p(x / size)
 
 
-def _log_carrier(x: Array, size: Array | float) -> Array:
+def _log_base(x: Array, size: float) -> Array:
+    return _log_rising(x, size) - factorial_gap(np.asarray(size))
+
+
+def _misfit(x: Array, mean: Array, size: Array, plain: bool) -> Array:
+    """The divergence or, if ``plain``, its terms that depend on the mean."""
+    if plain:
+        return x * np.log1p(size / mean) + size * np.log1p(mean / size)
+    return size * BoseEntropy().bregman_in_units(x, mean, size)
+
+
+def _log_carrier(x: Array, size: float) -> Array:
     return _log_base(x, size) - size * BoseEntropy().value(x / size)
 
 
@@ -112,58 +124,77 @@ class _Emission(NaturalEmission):
         generator = Scaled(BoseEntropy(), size, size / self.scale)
         return replace(super().view(block), generator=generator, factor=1.0)
 
-    def _columns(
-        self, block: Block, parameters: Parameters
-    ) -> Iterator[tuple[Array | slice, Array, Array, Array, Array]]:
-        """For each column: its observed rows, its distinct counts, which each row has, mean, size.
+    def own(self, block: Block) -> Block:
+        return CountBlock.of(block)
 
-        Gamma functions are dear, so they are only evaluated at the distinct counts.
-        """
-        exposure, sizes = block.extras.get("exposure"), self._sizes(parameters)
-        for j, x in enumerate(block.dense.T):
+    def _exposed(self, block: Block, parameters: Parameters) -> Iterator[tuple[Any, ...]]:
+        """For each column: its observed rows, their counts and exposures, the rate and the size."""
+        exposure, sizes = np.maximum(block.extras["exposure"], 1e-200), self._sizes(parameters)
+        is_sparse = sparse.issparse(block.X)
+        for j, column in enumerate(block.X.T.tocsr() if is_sparse else block.X.T):
+            x = column.toarray().ravel() if is_sparse else column.copy()
             rows = np.flatnonzero(~np.isnan(x)) if self.survey.missing[j] else slice(None)
-            counts, which = np.unique(x[rows], return_inverse=True)
-            mean = parameters["means"][..., j, None]
-            mean = mean if exposure is None else mean * np.maximum(exposure[rows], 1e-200)
-            yield rows, counts, which, mean, sizes[..., j, None]
+            rate = parameters["means"][..., j, None]
+            yield rows, x[rows], exposure[rows], rate, sizes[..., j, None]
 
     def log_density(self, block: Block, parameters: Parameters) -> Array:
-        out = np.zeros((*parameters["means"].shape[:-1], len(block)))
-        exposed = "exposure" in block.extras
-        for rows, counts, which, mean, size in self._columns(block, parameters):
-            x, each = (counts[which], which) if exposed else (counts, slice(None))
-            if counts.max(initial=0) < 1e4:
-                terms = _log_carrier(counts, size)[..., each]
-                terms -= x * np.log1p(size / mean) + size * np.log1p(mean / size)
-            else:
-                terms = _log_base(counts, size)[..., each]
-                terms -= size * BoseEntropy().bregman_in_units(x, mean, size)
-            out[..., rows] += terms if exposed else terms[..., which]
+        pieces = CountBlock.of(block).affordable(parameters["means"][..., 0].size)
+        return np.concatenate([self._log_density(piece, parameters) for piece in pieces], axis=-1)
+
+    def _log_density(self, block: CountBlock, parameters: Parameters) -> Array:
+        table, sizes = block.distinct, self._sizes(parameters)
+        x, size, mean = table.counts, table.spread(sizes), table.spread(parameters["means"])
+        terms = _log_rising(x, size) - table.spread(factorial_gap(sizes))
+        # The plain form is quicker, but its terms cancel at large counts.
+        if plain := x.max() < 1e4:
+            terms -= size * BoseEntropy().value(x / size)
+        if "exposure" not in block.extras:
+            return table.row_sums(terms - _misfit(x, mean, size, plain))
+        out = table.row_sums(terms)
+        for rows, x, exposure, rate, size in self._exposed(block, parameters):
+            out[..., rows] -= _misfit(x, rate * exposure, size, plain)
         return out
 
     def moments(self, block: Block, shares: Array, parameters: Parameters) -> Array:
         if self.is_linear:
             return super().moments(block, shares, parameters)
-        sums = []
-        for rows, counts, which, mean, size in self._columns(block, parameters):
-            own, n = shares[..., rows], len(which)
-            grouping = sparse.csr_array((np.ones(n), which, np.arange(n + 1)), (n, len(counts)))
-            flat = own.reshape(shares.shape[0] * shares.shape[1], n) @ grouping
-            grouped = flat.reshape(*own.shape[:-1], len(counts))
-            x, own = (counts[which], own) if "exposure" in block.extras else (counts, grouped)
-            damping = 1 / (mean + size)
-            expected = mean * damping
-            column = [np.vecdot(own, x * damping), (own * expected).sum(axis=-1)]
-            if self.family.size is None:
-                # Minus the slope and minus the curvature of the log-likelihood in the size.
-                u = (x - mean) * damping
-                slope = np.vecdot(own, u - np.log1p(np.maximum(u, 1e-15 - 1)))
-                slope += np.vecdot(grouped, digamma_gap(counts + size) - digamma_gap(size))
-                bend = np.vecdot(grouped, trigamma_gap(size) - trigamma_gap(counts + size))
-                bend -= np.vecdot(own, u * u / (x + size))
-                column += [slope, bend, (own * expected**2).sum(axis=-1)]
-            sums.append(np.stack(column))
-        return np.concatenate(np.stack(sums, axis=-1), axis=-1)
+        sums, end = [], 0
+        for piece in CountBlock.of(block).affordable(parameters["means"][..., 0].size):
+            own = shares[..., slice(end, end := end + len(piece))]
+            sums.append(self._moments(piece, own, parameters))
+        return np.sum(sums, axis=0)
+
+    def _moments(self, block: CountBlock, shares: Array, parameters: Parameters) -> Array:
+        table, sizes = block.distinct, self._sizes(parameters)
+        tally, size = table.tally(shares), table.spread(sizes)
+        if "exposure" in block.extras:
+            by_column = [
+                [np.vecdot(shares[..., rows], t) for t in self._terms(x, rate * exposure, own)]
+                for rows, x, exposure, rate, own in self._exposed(block, parameters)
+            ]
+            sums = np.moveaxis(np.array(by_column), 0, -1)
+        else:
+            terms = self._terms(table.counts, table.spread(parameters["means"]), size)
+            sums = np.array([table.column_sums(tally * term) for term in terms])
+        if self.family.size is None:
+            total = table.counts + size
+            slope = digamma_gap(total) - table.spread(digamma_gap(sizes))
+            bend = table.spread(trigamma_gap(sizes)) - trigamma_gap(total)
+            sums[2] += table.column_sums(tally * slope)
+            sums[3] = table.column_sums(tally * bend) - sums[3]
+        return np.concatenate(sums, axis=-1)
+
+    def _terms(self, x: Array, mean: Array, size: Array) -> Iterator[Array]:
+        """What ``moments`` adds up for each cell, but for the gamma functions."""
+        damping = 1 / (mean + size)
+        yield x * damping
+        yield (expected := mean * damping)
+        if self.family.size is None:
+            # Parts of minus the slope, and of the curvature, of the log-likelihood in the size.
+            u = (x - mean) * damping
+            yield u - np.log1p(np.maximum(u, 1e-15 - 1))
+            yield u * u / (x + size)
+            yield expected * expected
 
     def update(self, sums: Array, parameters: Parameters, direct: bool) -> Parameters:
         if self.is_linear:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import digamma, gammaln, xlogy, zeta
+from scipy.special import digamma, gammaln
 
 from expfam_bregman._types import Array
 
@@ -19,7 +19,7 @@ def factorial_gap(z: Array) -> Array:
     """log z! − (z·log z − z), for z ≥ 0."""
     near, far, q = _far(z)
     tail = (1 / 12 - q * (1 / 360 - q * (1 / 1260 - q / 1680))) / far
-    direct = gammaln(near + 1) - xlogy(near, near) + near
+    direct = gammaln(near + 1) - near * np.log(near + (near == 0)) + near
     return np.where(z < _SERIES_FROM, direct, np.log(2 * np.pi * far) / 2 + tail)
 
 
@@ -32,11 +32,14 @@ def digamma_gap(z: Array) -> Array:
 
 def trigamma_gap(z: Array) -> Array:
     """ψ′(z) − 1/z, which is minus the slope of ``digamma_gap``."""
-    near, far, q = _far(z)
-    series = q * (0.5 + (1 / 6 - q * (1 / 30 - q * (1 / 42 - q / 30))) / far)
-    out, small = np.asarray(series), np.asarray(z < _SERIES_FROM)
-    out[small] = zeta(2, near[small]) - 1 / near[small]
-    return out
+    # The gap at z exceeds that at z + 1 by 1/(z²·(z + 1)), and twelve steps reach the series.
+    steps, r = 0.0, np.divide(1.0, z)
+    for shift in range(1, 13):
+        following = 1 / (z + shift)
+        steps, r = steps + r * r * following, following
+    q = r * r
+    tail = 1 / 42 - q * (1 / 30 - q * (5 / 66 - q * (691 / 2730 - q * (7 / 6))))
+    return steps + q * (0.5 + r * (1 / 6 - q * (1 / 30 - q * tail)))
 
 
 def on_counts(function: Callable[[Array], Array], counts: Array) -> Array:

@@ -93,7 +93,7 @@ class Model:
 
     def split(self, block: Block) -> list[Block]:
         """The block as each part sees it."""
-        return [_own_block(part.family, part.indices, block) for part in self.parts]
+        return [p.emission.own(_own_block(p.family, p.indices, block)) for p in self.parts]
 
     @cached_property
     def mean_places(self) -> list[Array]:
@@ -110,9 +110,9 @@ class Model:
         return joined[..., np.argsort(np.concatenate(self.mean_places))]
 
 
-def inspect(family: Family, columns: Columns, block: Block) -> Survey:
-    """Survey a block, and refuse it if the family cannot have produced it."""
-    survey = Survey.of(block)
+def inspect(family: Family, columns: Columns, block: Block, *, outline: bool = False) -> Survey:
+    """Survey or outline a block, and refuse it if the family cannot have produced it."""
+    survey = Survey.outline(block) if outline else Survey.of(block)
     for member, at in family.split(columns):
         own, own_survey = _narrowed(member, at, columns, survey)
         member.check(_own_block(member, at, block), own_survey, own.names)

@@ -24,7 +24,7 @@ class Scorer:
     def _plan(self, block: Block) -> Plan:
         """Gaps and extras change the features, so each pattern of them has its own plan."""
         model = self.model
-        survey = inspect(model.family, model.columns, block)
+        survey = inspect(model.family, model.columns, block, outline=True)
         key = (survey.missing > 0).tobytes(), survey.is_sparse, tuple(survey.extras)
         if key not in self._plans:
             model = Model(model.family, model.columns, model.survey.shaped_like(survey))

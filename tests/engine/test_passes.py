@@ -79,3 +79,16 @@ def test_sample_follows_the_weights_and_not_the_parts():
     a, b = (Source.of(block, rows).sample(40, np.random.default_rng(0)) for rows in (150, 7000))
     assert_array_equal(a.X, b.X)
     assert_allclose([a.w[a.X[:, 0] < 200].sum(), a.w[a.X[:, 0] >= 9000].sum()], [100, 300])
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("last", [1.0, 0.5, -3.0, np.inf, np.nan])
+def test_an_outline_bounds_the_survey(kind, last):
+    X = np.random.default_rng(0).poisson(1, (20_000, 3)).astype(float)
+    X[-1, 1] = last
+    outline, survey = Survey.outline(Block(kind(X))), Survey.of(Block(kind(X)))
+    assert_array_equal(outline.missing, survey.missing)
+    assert (outline.low.min(), outline.high.max()) == (np.nanmin(X), np.nanmax(X))
+    assert (outline.low <= survey.low).all()
+    assert (outline.high >= survey.high).all()
+    assert outline.fractional[1] == survey.fractional[1] == (last == 0.5)
