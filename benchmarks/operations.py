@@ -23,6 +23,7 @@ from sklearn.mixture import GaussianMixture
 
 import expfam_bregman as eb
 from benchmarks.harness import best_time, print_table
+from expfam_bregman.files import atomic_write
 
 K, D = 3, 5
 Job = Callable[[], Any]
@@ -77,6 +78,12 @@ def _plain_density(family: Any, means: np.ndarray, X: Any) -> np.ndarray:
     return density
 
 
+def _pickle(model: Any, path: Path) -> None:
+    """Flushed to the disk and renamed, as ``save`` does it."""
+    with atomic_write(path) as stream:
+        pickle.dump(model, stream)
+
+
 def mixture_jobs(n: int, folder: Path) -> Iterator[tuple[str, str, Job, Job]]:
     rng = np.random.default_rng(n)
     means = np.exp(1.2 * rng.standard_normal((K, D)))
@@ -117,7 +124,7 @@ def mixture_jobs(n: int, folder: Path) -> Iterator[tuple[str, str, Job, Job]]:
         "save, beside pickle",
         "gamma",
         partial(eb.save, model, file),
-        lambda: pickled.write_bytes(pickle.dumps(model)),
+        partial(_pickle, model, pickled),
     )
     yield (
         "load, beside pickle",
