@@ -11,7 +11,7 @@ from expfam_bregman.convex.generators import BurgConjugate
 from expfam_bregman.convex.interval import POSITIVE
 from expfam_bregman.convex.legendre import Scaled, Separable
 from expfam_bregman.families.dispersion import DispersionFamily
-from expfam_bregman.families.special import digamma_gap, factorial_gap, trigamma_gap
+from expfam_bregman.families.special import factorial_gap, polygamma_gaps
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,8 @@ class Gamma(DispersionFamily):
         inverse = (root + information - 3) / 2
         inverse = np.where(information < 1e-4, 2 * information, inverse)
         for _ in range(3):
-            shape = 1 / inverse
-            inverse = inverse - (digamma_gap(shape) - information) * inverse**2 / trigamma_gap(
-                shape
-            )
+            gap, slope = polygamma_gaps(1 / inverse)
+            inverse = inverse - (gap - information) * inverse**2 / slope
         return 1 / inverse
 
     def draw_shaped(self, mean: Array, shape: Array | float, rng: np.random.Generator) -> Array:

@@ -19,7 +19,7 @@ from expfam_bregman.families.distinct import CountBlock
 from expfam_bregman.families.emission import Emission, Parameters, Unknown, View
 from expfam_bregman.families.natural import NaturalEmission
 from expfam_bregman.families.poisson import CountFamily
-from expfam_bregman.families.special import digamma_gap, factorial_gap, on_counts, trigamma_gap
+from expfam_bregman.families.special import factorial_gap, on_counts, polygamma_gaps
 
 # A component whose variance exceeds its mean by this share is a Poisson.
 _LEAST_EXCESS = 1e-9
@@ -177,11 +177,9 @@ class _Emission(NaturalEmission):
             terms = self._terms(table.counts, table.spread(parameters["means"]), size)
             sums = np.array([table.column_sums(tally * term) for term in terms])
         if self.family.size is None:
-            total = table.counts + size
-            slope = digamma_gap(total) - table.spread(digamma_gap(sizes))
-            bend = table.spread(trigamma_gap(sizes)) - trigamma_gap(total)
-            sums[2] += table.column_sums(tally * slope)
-            sums[3] = table.column_sums(tally * bend) - sums[3]
+            gaps = polygamma_gaps(table.counts + size) - table.spread(polygamma_gaps(sizes))
+            slope, bend = table.column_sums(tally * gaps)
+            sums[2], sums[3] = sums[2] + slope, -bend - sums[3]
         return np.concatenate(sums, axis=-1)
 
     def _terms(self, x: Array, mean: Array, size: Array) -> Iterator[Array]:

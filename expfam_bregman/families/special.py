@@ -3,43 +3,45 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import digamma, gammaln
+from scipy.special import gammaln
 
 from expfam_bregman._types import Array
+from expfam_bregman.engine.jit import kernel
 
-_SERIES_FROM = 30.0  # From here on, the series below are exact to rounding.
-
-
-def _far(z: Array) -> tuple[Array, Array, Array]:
-    far = np.maximum(z, _SERIES_FROM)
-    return np.minimum(z, _SERIES_FROM), far, 1 / (far * far)
+_SERIES_FROM = 30.0  # From here on, Stirling's series is exact to rounding.
 
 
 def factorial_gap(z: Array) -> Array:
     """log z! − (z·log z − z), for z ≥ 0."""
-    near, far, q = _far(z)
+    near, far = np.minimum(z, _SERIES_FROM), np.maximum(z, _SERIES_FROM)
+    q = 1 / (far * far)
     tail = (1 / 12 - q * (1 / 360 - q * (1 / 1260 - q / 1680))) / far
     direct = gammaln(near + 1) - near * np.log(near + (near == 0)) + near
     return np.where(z < _SERIES_FROM, direct, np.log(2 * np.pi * far) / 2 + tail)
 
 
-def digamma_gap(z: Array) -> Array:
-    """log z − ψ(z), for z > 0."""
-    near, far, q = _far(z)
-    series = 0.5 / far + q * (1 / 12 - q * (1 / 120 - q * (1 / 252 - q / 240)))
-    return np.where(z < _SERIES_FROM, np.log(near) - digamma(near), series)
+def polygamma_gaps(z: Array) -> Array:
+    """log z − ψ(z) and minus its slope, ψ′(z) − 1/z, for z > 0."""
+    return _polygamma_gaps(np.array(z, dtype=float).ravel()).reshape(2, *np.shape(z))
 
 
-def trigamma_gap(z: Array) -> Array:
-    """ψ′(z) − 1/z, which is minus the slope of ``digamma_gap``."""
-    # The gap at z exceeds that at z + 1 by 1/(z²·(z + 1)), and twelve steps reach the series.
-    steps, r = 0.0, np.divide(1.0, z)
-    for shift in range(1, 13):
-        following = 1 / (z + shift)
-        steps, r = steps + r * r * following, following
-    q = r * r
-    tail = 1 / 42 - q * (1 / 30 - q * (5 / 66 - q * (691 / 2730 - q * (7 / 6))))
-    return steps + q * (0.5 + r * (1 / 6 - q * (1 / 30 - q * tail)))
+@kernel(fastmath=False)
+def _polygamma_gaps(points: Array) -> Array:
+    out = np.zeros((2, len(points)))
+    for i, z in enumerate(points):
+        if z < 12:  # Twelve steps of ψ(z + 1) = ψ(z) + 1/z reach the series.
+            first, second, r = -np.log1p(12 / z), 0.0, 1 / z
+            for _ in range(12):
+                z += 1
+                first, second, r = first + r, second + r * r / z, 1 / z
+            out[0, i], out[1, i] = first, second
+        r = 1 / z
+        q = r * r
+        tail = 1 / 252 - q * (1 / 240 - q * (1 / 132 - q * (691 / 32760)))
+        out[0, i] += 0.5 * r + q * (1 / 12 - q * (1 / 120 - q * tail))
+        tail = 1 / 42 - q * (1 / 30 - q * (5 / 66 - q * (691 / 2730 - q * (7 / 6))))
+        out[1, i] += q * (0.5 + r * (1 / 6 - q * (1 / 30 - q * tail)))
+    return out
 
 
 def on_counts(function: Callable[[Array], Array], counts: Array) -> Array:

@@ -19,6 +19,7 @@ from expfam_bregman.engine.memory import require_memory
 from expfam_bregman.engine.survey import Survey
 from expfam_bregman.engine.tally import frequency_table, tally
 from expfam_bregman.families.base import Family
+from expfam_bregman.mixture.em import Fits
 from expfam_bregman.mixture.model import Model, inspect
 from expfam_bregman.mixture.race import Settings
 from expfam_bregman.mixture.search import Outcome, Search, sample_size
@@ -82,7 +83,9 @@ def read(
     return Data(Model(family, columns, survey.measured(glance)), source, rows, complete)
 
 
-def prepare(data: Data, settings: Settings, rng: np.random.Generator) -> Search:
+def prepare(
+    data: Data, settings: Settings, rng: np.random.Generator, single: Fits | None = None
+) -> Search:
     model, pool, complete, k = data.model, data.rows, data.complete, settings.k
     cells_per_row = len(model.columns) * model.survey.density
     size = max(sample_size(model, k), _sample_sizes(cells_per_row)[1])
@@ -108,7 +111,7 @@ def prepare(data: Data, settings: Settings, rng: np.random.Generator) -> Search:
             f"X has {distinct} distinct row{'s' * (distinct > 1)} (n_samples="
             f"{model.survey.n_rows}), too few for {k} components."
         )
-    return Search(model, data.source, pool, complete, settings, rng)
+    return Search(model, data.source, pool, complete, settings, rng, single)
 
 
 def fit(data: Data, init: Any, settings: Settings, rng: np.random.Generator) -> Outcome:

@@ -63,7 +63,7 @@ class Arena:
         self.model, self.rows, self.exact, self.settings = model, rows, exact, settings
         self.n = len(rows) if isinstance(rows, Block) and not exact else model.survey.n_observations
         # Fits this close are the same optimum. On a sample, far larger gaps are only noise.
-        self.tie = max((0.01 if exact else 0.3) / self.n, 1e-9)
+        self.tie = max((0.01 if exact else 0.3) / self.n, 10 * settings.tol, 1e-9)
         self.noise = np.sqrt(max(20, model.n_parameters(settings.k))) / self.n
 
     @cached_property

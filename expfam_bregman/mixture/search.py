@@ -27,7 +27,10 @@ class Outcome:
 
 
 class Search:
-    """``pool`` is all rows of ``source`` if ``complete``, and otherwise a large sample of them."""
+    """``pool`` is all rows of ``source`` if ``complete``, and otherwise a large sample of them.
+
+    ``single`` is the fit of one component, if the caller has it.
+    """
 
     def __init__(
         self,
@@ -37,11 +40,13 @@ class Search:
         complete: bool,
         settings: Settings,
         rng: np.random.Generator,
+        single: Fits | None = None,
     ) -> None:
         self.model, self.settings, self.rng, self.n_starts = model, settings, rng, 0
         self.pool = Arena(model, pool, complete, settings)
         self.whole = self.pool if complete else Arena(model, source, True, settings)
-        single, _ = climb(self.pool.sweep, model.pooled(1, 1), tol=1e-8, max_iter=50)
+        if single is None:
+            single, _ = climb(self.pool.sweep, model.pooled(1, 1), tol=1e-8, max_iter=50)
         self.judge = Judge(model, single)
 
     def run(self) -> Outcome:

@@ -6,15 +6,15 @@ from numpy.testing import assert_allclose
 import expfam_bregman as eb
 from expfam_bregman.families import special
 
-POINTS = np.r_[np.geomspace(1e-6, 1e15, 43), 29.99, 30]
+POINTS = np.r_[np.geomspace(1e-6, 1e15, 43), 11.99, 12, 29.99, 30]
 
 
 @pytest.mark.parametrize(
     ("ours", "exact"),
     [
         (special.factorial_gap, lambda z: mpmath.loggamma(z + 1) - z * mpmath.log(z) + z),
-        (special.digamma_gap, lambda z: mpmath.log(z) - mpmath.digamma(z)),
-        (special.trigamma_gap, lambda z: mpmath.polygamma(1, z) - 1 / z),
+        (lambda z: special.polygamma_gaps(z)[0], lambda z: mpmath.log(z) - mpmath.digamma(z)),
+        (lambda z: special.polygamma_gaps(z)[1], lambda z: mpmath.polygamma(1, z) - 1 / z),
     ],
 )
 def test_gaps_against_mpmath(ours, exact):
@@ -24,4 +24,4 @@ def test_gaps_against_mpmath(ours, exact):
 
 
 def test_gamma_shape_inverts_the_digamma_gap():
-    assert_allclose(eb.Gamma().best_shape(special.digamma_gap(POINTS)), POINTS, rtol=1e-10)
+    assert_allclose(eb.Gamma().best_shape(special.polygamma_gaps(POINTS)[0]), POINTS, rtol=1e-10)

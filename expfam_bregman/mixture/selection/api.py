@@ -94,6 +94,7 @@ def select(
         rules = Rules(
             steps=menus.recording_steps(menu.variables, candidates),
             with_totals=len({_conditions(candidate) for candidate in candidates}) > 1,
+            slack=0.001 if asked else 0.02,
             seed=int(rng.integers(2**31)),
             n_init=starts,
             n_jobs=n_jobs,

@@ -119,6 +119,9 @@ class Menu:
                 fits &= ~binary | variables.are_labels
             elif not (given_total(family) or (family.discrete and self.uses_extras(family))):
                 fits &= ~settled | (binary & family.discrete & (family.support.high == 1))
+            if family.support.closed_low and not (family.discrete or self.uses_extras(family)):
+                # Rounded to reach its own lower end, a density only mimics a family of counts.
+                fits &= (survey.low > family.support.low) | (survey.fractional > 0)
 
     def _fix_censoring(self) -> None:
         """A survival probability is no density, so all candidates must censor the same column."""

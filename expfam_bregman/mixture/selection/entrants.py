@@ -55,10 +55,14 @@ def run_jobs(
 
 @dataclass(frozen=True)
 class Rules:
-    """What all entrants share. ``with_totals`` says that row totals must be modelled too."""
+    """What all entrants share. ``with_totals`` says that row totals must be modelled too.
+
+    ``slack`` is the log-likelihood that a full search may leave to gain. The winner is polished.
+    """
 
     steps: Array
     with_totals: bool
+    slack: float
     seed: int
     n_init: int | None
     n_jobs: int | None
@@ -101,14 +105,15 @@ class Entrant:
     def settings(self, k: int, thorough: bool) -> Settings:
         """Log-likelihoods need only be good enough to rank. A first look settles for far less."""
         rules, n = self.rules, self.data.model.survey.n_observations
-        slack = (0.001 if self.data.complete else 0.05) if thorough else 0.2
+        slack = (rules.slack if self.data.complete else 0.05) if thorough else 0.2
         n_init, max_iter = (rules.n_init, 1000) if thorough else (4, 20)
         tol = max(slack / n, 1e-10)
         return Settings(k, n_init, tol, max_iter, True, rules.n_jobs, rules.watch, rules.checkpoint)
 
     def search(self, k: int, thorough: bool) -> Outcome:
         rng = np.random.default_rng([self.rules.seed, k, thorough])
-        search = fitting.prepare(self.data, self.settings(k, thorough or k == 1), rng)
+        single = self._single.fit if k > 1 else None
+        search = fitting.prepare(self.data, self.settings(k, thorough or k == 1), rng, single)
         # A collapsed fit cannot win here, so even a real point mass must not hide a sound fit.
         search.judge.margin = _BARRED
         return search.run()
