@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from expfam_bregman.cli.options import destination
+from expfam_bregman.cli.output import tell
 from expfam_bregman.cli.source import Source
 
 if TYPE_CHECKING:
@@ -74,4 +75,6 @@ class Scale:
         except OSError:
             raise ValueError(f"No Dask scheduler answers at {self.scheduler}.") from None
         with client:
+            if not client.nthreads():
+                tell("note", f"Waiting for workers to join {self.scheduler}.")
             yield {**arguments, "X": as_dask_frame(arguments["X"])}

@@ -6,6 +6,7 @@ the file, and each iteration that it comes to begins where the file says that it
 
 import hashlib
 import os
+import re
 import threading
 import time
 import zipfile
@@ -38,7 +39,7 @@ def fingerprint(*values: Any) -> str:
             mantissas, exponents = np.frexp(array.astype(float))
             digest.update(mantissas.astype(np.float32).tobytes() + exponents.tobytes())
         else:
-            digest.update(repr(value).encode())
+            digest.update(re.sub(" at 0x[0-9a-fA-F]+", "", repr(value)).encode())
     return digest.hexdigest()[:24]
 
 

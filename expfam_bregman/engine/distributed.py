@@ -198,11 +198,9 @@ class Partitioned:
         self.keep = reused and on_cluster()
         self.token = tokenize(self.X, dict(values)) if self.keep else None
         self.held = _kept(self.tables) if self.keep else self.tables
-        if reused:
-            self._count()
         self.values = {role: self._aligned(role, x) for role, x in values.items()}
 
-    def _count(self) -> None:
+    def count(self) -> None:
         if np.isnan(self.lengths).any():
             parts = [(i, None, table) for i, table in enumerate(self.held)]
             self.lengths = _sum(_tasks("count", _length, parts))
@@ -222,7 +220,7 @@ class Partitioned:
                 if not self.is_array and values.npartitions == len(self.tables):
                     return list(values.to_delayed())
                 values = values.copy().compute_chunk_sizes()
-        self._count()
+        self.count()
         n_rows, chunks = int(sum(self.lengths)), (tuple(self.lengths),)
         if not is_lazy(values):
             values = da.from_array(one_for_each_row(values, n_rows, role), chunks, name=False)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 from pyarrow import dataset as ds
 from pyarrow import parquet
@@ -129,6 +130,9 @@ def _segments(dataset: ds.Dataset) -> list[Segment]:
 
 
 def _cells(column: pa.Array) -> Any:
+    if pa.types.is_integer(column.type) and column.null_count:  # So that a level reads 1, not 1.0.
+        gaps = column.is_null().to_numpy(zero_copy_only=False)
+        return pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), gaps)
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         return column.to_numpy(zero_copy_only=False)
     return column.to_pandas()

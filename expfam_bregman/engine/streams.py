@@ -119,6 +119,9 @@ class Streamed:
     def attach(self, values: Mapping[str, Any], needed: list[Any], reused: bool) -> None:
         self.values = {r: one_for_each_row(x, len(self.stream), r) for r, x in values.items()}
 
+    def count(self) -> None:
+        pass
+
     def heads(self, n_rows: int) -> Iterator[Any]:
         return (pd.DataFrame(piece.read())[:n_rows] for piece in self.stream.pieces(self.labels))
 

@@ -36,6 +36,9 @@ class Store(Protocol):
     def attach(self, values: Mapping[str, Any], needed: list[Any], reused: bool) -> None:
         """Take the values for each row that no column holds, and prepare to read some columns."""
 
+    def count(self) -> None:
+        """Find out how many rows there are, if that is not known."""
+
     def heads(self, n_rows: int) -> Iterator[Any]:
         """The first rows of each piece of the table, in turn."""
 
@@ -56,6 +59,9 @@ class InMemory:
         self.values = {r: one_for_each_row(x, n, r) for r, x in values.items() if r != WEIGHTS}
         if (weights := check_weights(values.get(WEIGHTS), n)) is not None:
             self.values[WEIGHTS] = weights
+
+    def count(self) -> None:
+        pass
 
     def heads(self, n_rows: int) -> Iterator[Any]:
         yield self.table[:n_rows]
@@ -157,6 +163,7 @@ def open_table(
     per_row: Mapping[str, Any] | None = None,
     keep_float32: bool = False,
     new_levels: bool = False,
+    counted: bool = True,
     n_jobs: int | None = None,
 ) -> tuple[Source, Columns]:
     """Open a table in memory, on disk or in Dask, for the estimator named ``user``.
@@ -164,7 +171,8 @@ def open_table(
     ``columns`` is what an earlier fit read, or the rule by which to choose now. With
     ``new_levels``, categories that the earlier fit never saw are appended to its own. ``per_row``
     maps "sample_weight" and the blocks' extras to None, an array or the name of a column of ``X``.
-    The range of the cells is the estimator's to check.
+    The range of the cells is the estimator's to check. A caller that only stacks or totals passes
+    ``counted=False``, which spares Dask a pass but leaves ``n_rows`` and row numbers unknown.
     """
     store = store_of(X, user)
     labels = store.labels
@@ -192,6 +200,8 @@ def open_table(
 
     reader = Reader(tuple(labels[i] for i in positions), columns.levels, roles, keep_float32)
     store.attach({r: x for r, x in given.items() if r not in roles}, reader.needed, learn)
+    if counted:
+        store.count()
     if learn and columns.coded:
         columns = replace(columns, levels=_with_levels_of(store, reader))
     source = store.source(replace(reader, levels=columns.levels), n_jobs)

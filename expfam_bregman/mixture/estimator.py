@@ -30,6 +30,7 @@ from expfam_bregman.families import registry
 from expfam_bregman.families.base import Family
 from expfam_bregman.families.emission import Parameters
 from expfam_bregman.mixture import fitting, stepwise
+from expfam_bregman.mixture.drawing import draw
 from expfam_bregman.mixture.em import Fits
 from expfam_bregman.mixture.inference.evidence import Evidence, errors_on
 from expfam_bregman.mixture.inference.information import Errors
@@ -306,17 +307,20 @@ class Mixture(DensityMixin, BaseEstimator):
 
     def read(self, X: Any, **per_row: PerRow) -> Source:
         """Open other rows as the fit did. Columns that it was given by name are used again."""
+        return self._read(X, per_row, counted=True)
+
+    def _read(self, X: Any, per_row: dict[str, PerRow], counted: bool = False) -> Source:
         check_is_fitted(self)
         per_row = dict.fromkeys(EXTRAS) | per_row
         named = {r for r, name in self.columns_.roles if name in column_labels(X, "Mixture")}
         for name in {"exposure", "trials"} & self.survey_.extras.keys() - named:
             if per_row[name] is None:
                 raise ValueError(f"The mixture was fitted with {name}, so pass {name}= here too.")
-        return self._open(X, self.family_, self.columns_, per_row)[0]
+        return self._open(X, self.family_, self.columns_, per_row, counted=counted)[0]
 
     def _for_each_row(self, what: Any, X: Any, extras: dict[str, PerRow], **entry: Any) -> Array:
         function = partial(what, Scorer(self.model_, self.theta_))
-        return self.read(X, **extras).stack(function, **entry)
+        return self._read(X, extras).stack(function, **entry)
 
     def predict(self, X: Any, **extras: PerRow) -> Array:
         """The likeliest component of each row. Extras are those of ``fit``, here and below."""
@@ -339,8 +343,10 @@ class Mixture(DensityMixin, BaseEstimator):
     def criteria(self, X: Any, sample_weight: PerRow = None, **extras: PerRow) -> dict[str, float]:
         """The total weight n, log_likelihood, bic, aic, icl and the memberships' entropy."""
         self.model_.family.require_normalized("A likelihood")
-        source = self.read(X, sample_weight=sample_weight, **extras)
+        source = self._read(X, extras | {"sample_weight": sample_weight})
         totals = source.total(Scorer(self.model_, self.theta_).totals)
+        if not totals[0]:
+            raise ValueError("sample_weight is zero for every row.")
         return information_criteria(self.n_parameters_, *map(float, totals))
 
     def score(self, X: Any, y: Any = None, sample_weight: PerRow = None, **extras: PerRow) -> float:
@@ -422,13 +428,7 @@ class Mixture(DensityMixin, BaseEstimator):
             raise TypeError(f"sample takes exposure and trials, not {unknown.pop()!r}.")
         require_memory(16 * n * (len(model.columns) + 1), f"{n:,} rows", "Draw fewer at a time.")
         per_row = {name: np.broadcast_to(np.asarray(x, float), n) for name, x in extras.items()}
-        labels = rng.choice(len(self.theta_), n, p=self.weights_)
-        X = np.empty((n, len(model.columns)))
-        for component, theta in enumerate(self.theta_):
-            rows = np.flatnonzero(labels == component)
-            own = {name: values[rows] for name, values in per_row.items()}
-            for part, parameters in zip(model.parts, model.unpack(theta), strict=True):
-                X[rows[:, None], part.indices] = part.emission.draw(parameters, len(rows), own, rng)
+        X, labels = draw(model, self.theta_, n, per_row, rng, self.n_jobs)
         return model.columns.decode(X), labels
 
     def __sklearn_is_fitted__(self) -> bool:

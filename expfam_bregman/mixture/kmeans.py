@@ -212,7 +212,7 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         """
         if not hasattr(self, "cluster_centers_"):
             return self.fit(X, y, sample_weight)
-        source, columns = self._read(X, {"sample_weight": sample_weight})
+        source, columns = self._read(X, {"sample_weight": sample_weight}, counted=True)
         with serial_blas():
             batch, _ = _survey(source, self.divergence_, columns)
             updated = absorb(batch, self.cluster_centers_, self.cluster_weights_)
@@ -242,14 +242,13 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         source, cells = self._open(X, {"sample_weight": sample_weight})
         return -source.total(cells.inertia)
 
-    def _read(self, X: Any, per_row: dict[str, Any] | None) -> tuple[Source, Columns]:
+    def _read(self, X: Any, per_row: Any, counted: bool) -> tuple[Source, Columns]:
         check_is_fitted(self)
-        return open_table(
-            X, self.columns_, user=_NAME, per_row=per_row, keep_float32=True, n_jobs=self.n_jobs
-        )
+        options = {"per_row": per_row, "counted": counted, "n_jobs": self.n_jobs}
+        return open_table(X, self.columns_, user=_NAME, keep_float32=True, **options)
 
     def _open(self, X: Any, per_row: dict[str, Any] | None = None) -> tuple[Source, Cells]:
-        source, columns = self._read(X, per_row)
+        source, columns = self._read(X, per_row, counted=False)
         cells = Cells(self.divergence_.generator.extension, self.cluster_centers_)
         source = source.then(partial(_checked, self.divergence_, columns.names))
         return _in_domain(source, self.divergence_), cells

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from expfam_bregman._types import Array
-from expfam_bregman.engine.blocks import Block, Source
+from expfam_bregman.engine.blocks import Block, Distant, Source
 from expfam_bregman.engine.columns import Columns
 from expfam_bregman.engine.survey import Survey
 from expfam_bregman.engine.tally import tally
@@ -119,6 +119,9 @@ class Margin:
             gaps = np.isnan(block.X).any(axis=1)
             return block[~gaps] if gaps.any() else block
 
+        if isinstance(source, Distant):  # A sample has the same weight, and fits in memory.
+            size = max(4096, (1 << 23) // max(8, len(self.columns.labels)))
+            source = Source.of(source.sample(size, np.random.default_rng(0)), size)
         rows = Block.join(list(source.map(seen)))
         if not len(rows):
             raise ValueError(f"Column {self.columns.names[0]!r} has no observed value to plot.")

@@ -107,6 +107,19 @@ def test_results_on_dask_input_are_lazy():
     assert_allclose(filled.compute()["x"], model.impute(MIXED)["x"])
 
 
+def test_a_sample_of_a_dask_frame_is_no_larger_than_asked():
+    source = eb.Mixture(1).fit(REALS).read(dd.from_pandas(REALS, npartitions=3))
+    assert (source.n_rows, len(source.sample(50, rng))) == (N, 50)
+
+
+def test_levels_keep_their_type_and_order(store):
+    codes = pd.array(np.where(np.arange(N) % 20_000 == 19_999, None, GROUP), "Int64")
+    frame = pd.DataFrame({"code": codes, "size": pd.Categorical.from_codes(GROUP, ["S", "L"])})
+    for route in "parquet", "threads frame":
+        model = eb.Mixture(1, "categorical").fit(store(frame, route))
+        assert model.mean_names_ == ["code=0", "code=1", "size=S", "size=L"]
+
+
 def test_arrow_data_sets(tmp_path):
     frame = MIXED.sort_values("town", kind="stable")
     frame.to_parquet(tmp_path, partition_cols=["town"])

@@ -60,6 +60,13 @@ def test_weights_exposure_and_new_categories():
         model.partial_fit(second.drop(columns="t"))
 
 
+@pytest.mark.parametrize("kind", [eb.Mixture, eb.BregmanKMeans])
+def test_a_saved_model_goes_on_learning(tmp_path, kind):
+    eb.save(model := stream(kind(2, random_state=0), REALS[:300], 120), tmp_path / "model.json")
+    loaded = eb.load(tmp_path / "model.json")
+    assert loaded.partial_fit(REALS).score(REALS) == model.partial_fit(REALS).score(REALS)
+
+
 def test_a_bad_batch_changes_nothing():
     for model in eb.Mixture(2, "poisson"), eb.BregmanKMeans(2, "poisson"):
         before = model.partial_fit(COUNTS[:100]).score(COUNTS)
