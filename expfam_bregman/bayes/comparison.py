@@ -15,7 +15,8 @@ from expfam_bregman.bayes.observations import Observations, given_total, observe
 from expfam_bregman.bayes.pointwise import leave_one_out
 from expfam_bregman.bayes.posterior import draws_of, sample
 from expfam_bregman.engine.checks import as_generator
-from expfam_bregman.mixture.estimator import EXTRAS, Mixture
+from expfam_bregman.mixture.estimator import Mixture
+from expfam_bregman.mixture.fitted import EXTRAS
 
 _COLUMNS = [
     *("rank", "elpd_loo", "se", "elpd_diff", "se_diff", "p_loo", "pareto_k", "n_high_k"),

@@ -28,7 +28,8 @@ from expfam_bregman.convex.generators import Softplus
 from expfam_bregman.engine.blocks import Block
 from expfam_bregman.families.custom import CustomFamily
 from expfam_bregman.families.multinomial import SimplexEmission
-from expfam_bregman.mixture.estimator import Mixture, PerRow
+from expfam_bregman.mixture.estimator import Mixture
+from expfam_bregman.mixture.fitted import PerRow
 from expfam_bregman.mixture.model import Model, Part
 
 Tensors = dict[str, Any]

@@ -16,7 +16,8 @@ from expfam_bregman._types import Array
 from expfam_bregman.bayes.observations import observe
 from expfam_bregman.engine.blocks import Block, block_rows
 from expfam_bregman.families.custom import CustomFamily
-from expfam_bregman.mixture.estimator import Mixture, PerRow
+from expfam_bregman.mixture.estimator import Mixture
+from expfam_bregman.mixture.fitted import PerRow
 from expfam_bregman.mixture.model import Model
 from expfam_bregman.mixture.scoring import Scorer
 

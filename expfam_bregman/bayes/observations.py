@@ -16,7 +16,8 @@ from expfam_bregman.engine.columns import UNSEEN
 from expfam_bregman.families.base import Family
 from expfam_bregman.families.categorical import Categorical
 from expfam_bregman.families.multinomial import Multinomial
-from expfam_bregman.mixture.estimator import Mixture, PerRow
+from expfam_bregman.mixture.estimator import Mixture
+from expfam_bregman.mixture.fitted import PerRow
 from expfam_bregman.mixture.model import Model, inspect
 
 

@@ -14,7 +14,8 @@ from expfam_bregman.bayes.observations import Observations, given_total, observe
 from expfam_bregman.bayes.posterior import draws_of
 from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.checks import as_generator, check_count
-from expfam_bregman.mixture.estimator import Mixture, PerRow
+from expfam_bregman.mixture.estimator import Mixture
+from expfam_bregman.mixture.fitted import PerRow
 from expfam_bregman.mixture.model import Model
 
 _CELLS = 200_000  # In one simulated table.

@@ -7,7 +7,8 @@ import pandas as pd
 import xarray as xr
 
 from expfam_bregman.bayes.posterior import draws_of
-from expfam_bregman.mixture.estimator import Mixture, PerRow
+from expfam_bregman.mixture.estimator import Mixture
+from expfam_bregman.mixture.fitted import PerRow
 from expfam_bregman.mixture.inference.directions import groups
 from expfam_bregman.mixture.inference.summary import entries_of
 

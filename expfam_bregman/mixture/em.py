@@ -34,6 +34,9 @@ class _ByStart:
     def __getitem__(self, starts: Any) -> Self:
         return type(self)(**{name: values[starts] for name, values in vars(self).items()})
 
+    def copy(self) -> Self:
+        return type(self)(*(values.copy() for values in vars(self).values()))
+
     def __add__(self, other: Self) -> Self:
         theirs = vars(other)
         return type(self)(**{n: np.concatenate([a, theirs[n]]) for n, a in vars(self).items()})
@@ -157,62 +160,76 @@ def step(sweep: Sweep, tol: float, state: State) -> State:
     """One pass for every start that is still climbing."""
     old, accelerate = state.climbers, state.climbers.moves.shape[1] > 0
     with np.errstate(all="ignore"):
-        proposal, ahead, length = _propose(sweep, old) if accelerate else (old.image, 0.0, 0.0)
+        plain = old.image, old.remaining, old.reach
+        proposal, ahead, length = _propose(sweep, old) if accelerate else plain
         if accelerate and np.all(ahead < 1e-8 * tol):
             # Separate components reach their fixed point exactly, and need no pass to confirm it.
             return _advance(state, old, np.ones(len(old), bool))
         # A Newton M-step can overshoot, so even a plain step may need shortening.
-        halvings = np.maximum(old.failures - accelerate, 0)[:, None, None]
-        if halvings.any():
+        if old.failures.max() > accelerate:
+            halvings = np.maximum(old.failures - accelerate, 0)[:, None, None]
             shorter = old.theta + 0.5**halvings * (old.image - old.theta)
             proposal = np.where(halvings > 0, shorter, proposal)
         log_likelihood, image = sweep(proposal)
-        gain = log_likelihood - old.log_likelihood
-        # A small loss on a quarter of a plain step is rounding, as with collinear columns.
-        rounding = (halvings[:, 0, 0] > 1) & (gain < 0) & (gain > -1e-5)
-        noise = np.where(rounding, -10 * gain, old.noise)
-        taken = np.isfinite(log_likelihood) & (gain >= -noise)
         if accelerate:
             # A slow direction only shows after several steps, so early estimates are too low.
-            remaining = np.maximum(ahead * (1 + 1000 / (1 + state.n_iter) ** 2), gain - noise)
+            ahead *= 1 + 1000 / (1 + state.n_iter) ** 2
         else:
-            remaining = remaining_gain(old.gain, gain)
+            ahead = remaining_gain(old.gain, log_likelihood - old.log_likelihood)
+    new = old.copy()
+    done = _review(
+        proposal, log_likelihood, image, ahead, length, float(tol), tuple(vars(new).values())
+    )
+    return _advance(state, new, done)
 
-        def newer(new: Array, kept: Array) -> Array:
-            return np.where(taken.reshape(-1, *(1,) * (kept.ndim - 1)), new, kept)
 
-        change = (image - old.image).reshape(len(old), 1, -1)
-        move = (proposal - old.theta).reshape(change.shape)
-        reach = np.where(taken, np.maximum(old.reach, 3 * length), np.maximum(length / 3, 1.0))
-        new = Climbers(
-            number=old.number,
-            theta=newer(proposal, old.theta),
-            log_likelihood=newer(log_likelihood, old.log_likelihood),
-            image=newer(image, old.image),
-            moves=_remember(old.moves, move, taken),
-            bends=_remember(old.bends, move - change, taken),
-            reach=np.where(old.failures > 0, old.reach, reach),
-            failures=np.where(taken, 0, old.failures + 1),
-            idle=np.where(taken & (gain > noise), 0, old.idle + 1),
-            noise=noise,
-            gain=newer(gain, old.gain),
-            remaining=newer(remaining, old.remaining),
-        )
-    # Two estimates in a row must agree.
-    settled = taken & (np.maximum(new.remaining, old.remaining / 30 if accelerate else 0) < tol)
-    return _advance(state, new, settled | (new.idle >= _PATIENCE))
+@kernel
+def _review(
+    proposal: Array,
+    reached: Array,
+    following: Array,
+    ahead: Array,
+    length: Array,
+    tol: float,
+    climbers: tuple[Array, ...],
+) -> Array:
+    """Take or drop each proposal, given its log-likelihood and EM step. Says who is done."""
+    _, theta, value, image, moves, bends, reach, failures, idle, noise, gain, remaining = climbers
+    memory, width, done = moves.shape[1], theta.shape[2], np.zeros(len(theta), np.bool_)
+    for s in range(len(theta)):
+        rise = reached[s] - value[s]
+        if failures[s] > 1 + (memory > 0) and -1e-5 < rise < 0:
+            # A small loss on a quarter of a plain step is rounding, as with collinear columns.
+            noise[s] = -10 * rise
+        taken = np.isfinite(reached[s]) and rise >= -noise[s]
+        if not failures[s]:
+            reach[s] = max(reach[s], 3 * length[s]) if taken else max(length[s] / 3, 1.0)
+        failures[s] = 0 if taken else failures[s] + 1
+        idle[s] = 0 if taken and rise > noise[s] else idle[s] + 1
+        done[s] = idle[s] >= _PATIENCE
+        if not taken:
+            continue
+        for i in range(memory - 1, 0, -1):
+            for j in range(moves.shape[2]):
+                moves[s, i, j], bends[s, i, j] = moves[s, i - 1, j], bends[s, i - 1, j]
+        for c in range(theta.shape[1]):
+            for j in range(width):
+                if memory:
+                    move = moves[s, 0, c * width + j] = proposal[s, c, j] - theta[s, c, j]
+                    bends[s, 0, c * width + j] = move - (following[s, c, j] - image[s, c, j])
+                theta[s, c, j], image[s, c, j] = proposal[s, c, j], following[s, c, j]
+        # With acceleration, two estimates in a row must agree.
+        before, remaining[s] = remaining[s], max(ahead[s], rise - noise[s])
+        done[s] |= remaining[s] < tol and (not memory or before < 30 * tol)
+        value[s], gain[s] = reached[s], rise
+    return done
 
 
 def _advance(state: State, new: Climbers, done: Array) -> State:
-    fits = replace(state.fits, **{name: a.copy() for name, a in vars(state.fits).items()})
+    fits = state.fits.copy()
     fits.theta[new.number], fits.log_likelihood[new.number] = new.theta, new.log_likelihood
     fits.n_iter[new.number], fits.converged[new.number] = state.n_iter + 1, done
     return State(new[~done] if done.any() else new, fits, state.n_iter + 1)
-
-
-def _remember(past: Array, latest: Array, taken: Array) -> Array:
-    newer = np.concatenate([latest, past[:, :-1]], axis=1)[:, : past.shape[1]]
-    return newer if taken.all() else np.where(taken[:, None, None], newer, past)
 
 
 def _propose(sweep: Sweep, old: Climbers) -> tuple[Array, Array, Array]:

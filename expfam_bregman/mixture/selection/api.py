@@ -18,7 +18,8 @@ from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.families import registry
 from expfam_bregman.families.base import Family
 from expfam_bregman.mixture import fitting
-from expfam_bregman.mixture.estimator import Mixture, PerRow
+from expfam_bregman.mixture.estimator import Mixture
+from expfam_bregman.mixture.fitted import PerRow
 from expfam_bregman.mixture.selection import candidates as menus
 from expfam_bregman.mixture.selection.contest import Contest, Place
 from expfam_bregman.mixture.selection.entrants import COLLAPSED, STATES, Rules, Watch

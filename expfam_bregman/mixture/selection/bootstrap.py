@@ -12,7 +12,8 @@ from expfam_bregman.engine.progress import Progress
 from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.families.emission import row_totals
 from expfam_bregman.mixture import fitting
-from expfam_bregman.mixture.estimator import Mixture, PerRow
+from expfam_bregman.mixture.estimator import Mixture
+from expfam_bregman.mixture.fitted import PerRow
 from expfam_bregman.mixture.merit import Judge
 from expfam_bregman.mixture.model import Model
 from expfam_bregman.mixture.race import Settings

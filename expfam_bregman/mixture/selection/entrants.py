@@ -17,7 +17,8 @@ from expfam_bregman.families.emission import row_totals
 from expfam_bregman.families.negative_binomial import NegativeBinomial
 from expfam_bregman.families.poisson import Poisson
 from expfam_bregman.mixture import fitting
-from expfam_bregman.mixture.estimator import Mixture, information_criteria
+from expfam_bregman.mixture.estimator import Mixture
+from expfam_bregman.mixture.fitted import information_criteria
 from expfam_bregman.mixture.merit import Judge
 from expfam_bregman.mixture.model import Model
 from expfam_bregman.mixture.race import Settings
