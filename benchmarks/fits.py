@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import sympy
-from scipy import sparse
+from scipy import sparse, stats
 from sklearn.mixture import GaussianMixture
 
 import expfam_bregman as eb
@@ -85,6 +85,8 @@ def cases(n: int) -> Iterator[Case]:
     )
     if n <= 200_000:
         yield "negative_binomial, 40 columns", lambda: negative(_table(n, spread, 40))
+    narrow = partial(_table, n, lambda m: stats.gamma(1e6, scale=m / 1e6))
+    yield "gamma, shape of a million", lambda: _sides("gamma", plain.gamma, narrow())
     yield "numerical conjugate", lambda: _sides(_NUMERICAL, _SOLVED, _table(n, counts))
     yield (
         "poisson, sparse",
@@ -121,7 +123,7 @@ def _select(X: np.ndarray) -> tuple[Any, Any]:
 def rows(n: int, words: list[str]) -> Iterator[list[str]]:
     for name, prepare in cases(n):
         if not words or any(word in name for word in words):
-            (own, reached), (peer, theirs) = (best_time(job, 3, 0.3) for job in prepare())
+            (own, reached), (peer, theirs) = (best_time(job, 3, 1.0) for job in prepare())
             times = f"{1e3 * own:.0f}", f"{1e3 * peer:.0f}", f"{peer / own:.2g}×"
             yield [f"{n:,}", name, *times, f"{reached:.9g}", f"{theirs:.9g}"]
 

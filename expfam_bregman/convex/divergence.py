@@ -97,8 +97,10 @@ class Divergence:
         return float(shares @ Points(self.generator, X).divergences((shares @ X)[None])[:, 0])
 
     def _argument(self, x: Any) -> Matrix:
+        # SciPy often knows the answer already, and a conversion would forget it.
+        is_canonical = not sparse.issparse(x) or (x.format == "csr" and x.has_canonical_format)
         x = sparse.csr_array(x, dtype=float) if sparse.issparse(x) else np.asarray(x, dtype=float)
-        if sparse.issparse(x) and not x.has_canonical_format:
+        if not is_canonical and not x.has_canonical_format:
             x = x.copy()
             x.sum_duplicates()
         require_within(x, self.domain.closure, f"The {self.name!r} divergence")

@@ -174,6 +174,13 @@ class NumericalConjugate(Separable):
         return slopes[kept], grid[kept]
 
     def gradient(self, x: Array) -> Array:
+        # Many counts take few values, and each of those is solved for once.
+        if np.size(x) > 512 and np.max(x) < np.min(x) + np.size(x) / 4 and (x == np.floor(x)).all():
+            values = np.min(x) + np.arange(np.ptp(x) + 1)
+            return self._solve(values).take((x - values[0]).astype(np.intp))
+        return self._solve(x)
+
+    def _solve(self, x: Array) -> Array:
         primal, (low, _), (high, _), (slopes, grid) = self.primal, *self._ends, self._table
         inside = (x > low) & (x < high)
         target = np.where(inside, x, slopes[len(slopes) // 2])
@@ -185,6 +192,8 @@ class NumericalConjugate(Separable):
 
         start = np.interp(target, slopes, grid)
         root = solve_increasing(residual, start, primal.domain.low, primal.domain.high)
+        if inside.all():
+            return root
         ends = [primal.domain.low, primal.domain.high]
         return np.select([inside, x <= low, x >= high], [root, *ends], np.nan)
 
@@ -193,7 +202,7 @@ class NumericalConjugate(Separable):
         theta = self.gradient(x)
         with np.errstate(all="ignore"):
             inside = x * theta - self.primal.value(theta)
-        return np.select([x == low, x == high], [at_low, at_high], inside)
+        return np.where(x == low, at_low, np.where(x == high, at_high, inside))
 
     def curvature(self, x: Array) -> Array:
         with np.errstate(all="ignore"):

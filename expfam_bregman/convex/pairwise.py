@@ -21,8 +21,8 @@ class Points:
     def __init__(self, generator: Legendre, X: Matrix) -> None:
         self.generator, self.X = generator, X
         centred = generator.shift_invariant and not sparse.issparse(X) and len(X) > 0
-        self._origin = np.median(X[:: 1 + len(X) // 16], axis=0) if centred else None
-        self._moved = X - self._origin if centred else X
+        self._origin = _far_middle(X) if centred else None
+        self._moved = X if self._origin is None else X - self._origin
         self._values, self._sizes = _row_values(generator, self._moved)
 
     def _planes(self, centers: Array) -> tuple[Array, Array, Array, Array]:
@@ -97,6 +97,14 @@ def broadcast_gaps(generator: Legendre, u: Array, v: Array) -> Array:
 def stored_sums(X: Matrix, terms: Array) -> Array:
     """For each row of a ``csr_array``, the sum of ``terms``, one for each stored cell."""
     return sparse.csr_array((terms, X.indices, X.indptr), X.shape) @ np.ones(X.shape[1])
+
+
+def _far_middle(X: Array) -> Array | None:
+    """The middle of the rows, unless it is too near zero for a shift to save a digit."""
+    some = X[:: 1 + len(X) // 16]
+    middle = np.median(some, axis=0)
+    spread = np.sort(np.abs(some - middle), axis=0)[len(some) // 2]
+    return None if (np.abs(middle) <= 3 * spread).all() else middle
 
 
 def _spans(n_rows: int, width: int) -> list[slice]:

@@ -41,11 +41,11 @@ def solve_increasing(
             stalled = size > before_last / 3
             # Tiny steps that no longer shrink are rounding noise in the residual.
             done |= size <= np.where(stalled, 1e4, 2) * _EPS * np.abs(x)
-            usable = (newton > low) & (newton < high) & ~stalled
-            proposal = newton if usable.all() else np.where(usable, newton, _between(low, high))
-            done |= (proposal <= low) | (proposal >= high)
             if done.all():
                 break
+            usable = done | ((newton > low) & (newton < high) & ~stalled)
+            proposal = newton if usable.all() else np.where(usable, newton, _between(low, high))
+            done |= (proposal <= low) | (proposal >= high)
             last, before_last = np.abs(proposal - x), last
             x = np.where(done, x, proposal)
     return x

@@ -12,16 +12,18 @@ from expfam_bregman._types import Array
 def ratio_gap(u: Array, v: Array, difference: Array) -> Array:
     """u/v − log(u/v) − 1, for ``difference`` = u − v."""
     with np.errstate(all="ignore"):
-        ratio = u / v
-        gap = np.asarray(ratio - 1 - np.log(ratio))
-        near = np.flatnonzero(gap < 0.004)
-        if near.size:
-            x = np.broadcast_to(difference / v, gap.shape).take(near)
+        gap = np.asarray(u / v, order="C")
+        log = np.log(gap)
+        gap -= 1
+        gap -= log
+        if (is_near := gap < 0.004).any():
+            near = slice(None) if is_near.all() else np.flatnonzero(is_near)
+            x = np.broadcast_to(difference / v, gap.shape).ravel()[near]
             # log(1 + x) = 2·artanh(s), whose leading term cancels against x by hand.
             s = x / (2 + x)
             q = s * s
             tail = 1 / 3 + q * (1 / 5 + q * (1 / 7 + q * (1 / 9 + q * (1 / 11 + q / 13))))
-            gap.put(near, s * (x - 2 * q * tail))
+            gap.ravel()[near] = s * (x - 2 * q * tail)
         if not np.isfinite(gap).all():
             extreme = ~np.isfinite(gap)
             u, v = (np.broadcast_to(a, gap.shape)[extreme] for a in (u, v))
@@ -33,8 +35,8 @@ def ratio_gap(u: Array, v: Array, difference: Array) -> Array:
 def entropy_gap(u: Array, v: Array, difference: Array) -> Array:
     """u·log(u/v) − u + v, for ``difference`` = u − v."""
     # Zeros are the common case in counts, and an entry this small contributes v to the last digit.
-    negligible = u <= 1e-300 * v
-    if not np.any(negligible):
+    if np.min(u, initial=np.inf) > 1e-300 * np.max(v, initial=0.0):
         return u * ratio_gap(v, u, -difference)
+    negligible = u <= 1e-300 * v
     u = np.where(negligible, np.where(v > 0, 2 * v, 1.0), u)
     return np.where(negligible, v, u * ratio_gap(v, u, -difference))

@@ -338,11 +338,14 @@ def lowest_sparse(
         winner, least, best, rival = 0, np.inf, np.inf, np.inf
         for j in range(k):
             beyond = max(scores[k + j], 0.0)
-            if beyond < least or (beyond == least and scores[j] < best):
-                winner, least, best = j, beyond, scores[j]
+            # Written without branches, since the winner is unpredictable.
+            better = (beyond < least) | ((beyond == least) & (scores[j] < best))
+            winner += better * (j - winner)
+            least, best = min(least, beyond), scores[np.uint64(winner)]
+        scores[np.uint64(winner)] = np.inf
         for j in range(k):
-            if j != winner and scores[k + j] <= 0:
-                rival = min(rival, scores[j] - errors[0, j] - errors[1, j] * norm)
+            floor = scores[j] - errors[0, j] - errors[1, j] * norm
+            rival = min(rival, floor if scores[k + j] <= 0 else np.inf)
         sure = least > 0 or best + errors[0, winner] + errors[1, winner] * norm < rival
         found[i] = winner if sure else k
     return found

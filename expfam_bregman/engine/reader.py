@@ -35,8 +35,9 @@ def as_table(X: Any, user: str) -> Any:
     if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"):
         X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, estimator=user)
     if sparse.issparse(X):
-        X = sparse.csr_array(X)
-        if not X.has_canonical_format:
+        # SciPy often knows the answer already, and a conversion would forget it.
+        is_canonical, X = X.has_canonical_format, sparse.csr_array(X)
+        if not is_canonical:
             X = X.copy()
             X.sum_duplicates()
     return X

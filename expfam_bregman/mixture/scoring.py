@@ -34,7 +34,7 @@ class Scorer:
     def _each(self, function: Callable[[Plan, Rows, Array], Array], block: Block) -> Array:
         block = replace(block, weights=None)
         plan = self._plan(block)
-        pieces = Rows(plan.model, block).pieces(2 * self.theta.shape[1])
+        pieces = Rows(plan.model, block).pieces(self.theta.shape[1])
         with np.errstate(over="ignore", invalid="ignore"):
             return np.concatenate([function(plan, rows, _scores(plan, rows)) for rows in pieces])
 

@@ -160,3 +160,10 @@ def test_the_beta_family_at_its_special_values():
     assert [g.beta_generator(b) for b in (0, 1.0, 2)] == [g.Burg(), g.Entropy(), g.Square(0.5)]
     with pytest.raises(ValueError, match="beta must be a finite number"):
         g.beta_generator(np.nan)
+
+
+def test_a_numerical_conjugate_on_many_counts():
+    counts = np.random.default_rng(0).poisson(3, (400, 3)).astype(float)
+    solved = NumericalConjugate(g.Exp())
+    for x in counts, counts + 2, counts + 0.5:
+        np.testing.assert_allclose(np.exp(solved.gradient(x)), x, rtol=1e-14)
