@@ -81,7 +81,7 @@ def legendre_function(expression: sympy.Expr, domain: Interval) -> Symbolic:
             conjugate = X * inverse - expression.subs(X, inverse)
             texts = (
                 _text(expression),
-                *(_plain(e, (slopes > 0).all()) for e in (conjugate, inverse)),
+                *(_plain(e, bool(slopes.min() > 0)) for e in (conjugate, inverse)),
             )
             return Symbolic(derivatives, formula, texts, domain)
     return Symbolic(derivatives, None, (_text(expression),), domain)

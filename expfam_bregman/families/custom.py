@@ -84,7 +84,7 @@ def from_cumulant(
     from expfam_bregman.convex import symbolic
 
     expression = symbolic.in_x(cumulant, "The cumulant")
-    variables = getattr(cumulant, "free_symbols", set())
+    variables: set[Any] = getattr(cumulant, "free_symbols", set())
     if not variables or (symbol is not None and variables != {symbol}):
         raise ValueError(f"The cumulant must be a function of {symbol or 'one symbol'}.")
     if domain is None:

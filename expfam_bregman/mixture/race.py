@@ -43,7 +43,8 @@ class Standings:
     def merged(self, theta: Array, merit: Array, votes: Array, tie: float) -> "Standings":
         """With more fits, of which those within ``tie`` of an optimum count towards it."""
         merit, votes = np.r_[self.merit, merit], np.r_[self.votes, votes]
-        left, kept, totals = np.argsort(-merit, kind="stable"), [], []
+        kept: list[int] = []
+        left, totals = np.argsort(-merit, kind="stable"), []
         while left.size and len(kept) < _KEPT:
             same = merit[left] >= merit[left[0]] - tie
             kept.append(left[0])
