@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint case-studies
 
 demo: $(VENV)/.base
 	$(BIN)/expfam-bregman demo
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto
+
+case-studies: $(VENV)/.test
+	$(BIN)/python -m case_studies
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

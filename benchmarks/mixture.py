@@ -81,19 +81,19 @@ def passes(dtype: type) -> None:
 
 
 def optimum() -> None:
-    """Peers stop at a gain of 1e-9 for each row, which brings them within about 0.01."""
+    """Peers stop at a gain of 1e-9 for each row. One that ends over 0.2 short does not count."""
 
     def rows() -> Iterator[list[str]]:
         for kind, n, d, k, spread in ("diag", 100_000, 2, 3, 1.2), ("full", 100_000, 4, 4, 0.8):
             X, means = simulate(kind, n, d, k, spread)
             own, score = best_time(partial(ours, X, kind, means, 0, 1e-9))
-            cells, times = [f"{own:.3f} ({score():.2f})"], []
+            cells, times = [f"{own:.3f} ({(top := score()):.2f})"], []
             for fit, kinds in PEERS.values():
                 if kind in kinds:
                     seconds, score = best_time(partial(fit, X, kind, means, 10_000, 1e-9), 2, 3)
-                    times.append(seconds)
+                    times += [seconds] * (score() > top - 0.2)
                     cells.append(f"{seconds:.2f} ({score():.2f})")
-            yield [_label(kind, n, d, k), *cells, f"{min(times) / own:.0f}×"]
+            yield [_label(kind, n, d, k), *cells, f"{min(times, default=np.nan) / own:.0f}×"]
 
     print("Seconds from the same start to the optimum (log-likelihood)\n")
     print_table(["data", "ours", *list(PEERS)[:3], "speed-up"], rows())
