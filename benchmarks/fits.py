@@ -124,7 +124,7 @@ def rows(n: int, words: list[str]) -> Iterator[list[str]]:
     for name, prepare in cases(n):
         if not words or any(word in name for word in words):
             (own, reached), (peer, theirs) = (best_time(job, 3, 1.0) for job in prepare())
-            times = f"{1e3 * own:.0f}", f"{1e3 * peer:.0f}", f"{peer / own:.2g}×"
+            times = f"{1e3 * own:,.1f}", f"{1e3 * peer:,.1f}", f"{peer / own:.2g}×"
             yield [f"{n:,}", name, *times, f"{reached:.9g}", f"{theirs:.9g}"]
 
 

@@ -1,7 +1,7 @@
 """Continuous families with a mean and a shape λ: log p(x) = −λ·D(x, μ) + s(λ) + log c(x)."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from expfam_bregman._types import Array
 from expfam_bregman.convex.interval import POSITIVE
 from expfam_bregman.convex.legendre import Scaled, Separable
-from expfam_bregman.engine.blocks import Block
+from expfam_bregman.engine.blocks import Block, spans
 from expfam_bregman.engine.checks import check_number
 from expfam_bregman.engine.columns import Columns
 from expfam_bregman.engine.fused import Features
@@ -20,11 +20,13 @@ from expfam_bregman.families.emission import (
     Parameters,
     Unknown,
     View,
-    in_pieces,
+    observed,
     row_totals,
     with_offsets,
 )
 from expfam_bregman.families.natural import NaturalEmission, NaturalFamily
+
+_CELLS = 1 << 15  # Temporaries of this many entries stay in the cache.
 
 
 @dataclass(frozen=True)
@@ -129,16 +131,27 @@ class DispersionEmission(NaturalEmission):
         divergence = self.generator.bregman(x, parameters["means"])
         return family.log_normalizer(shapes) + family.log_measure(x) - shapes * divergence
 
+    def _divergences(self, block: Block, parameters: Parameters) -> Iterator[tuple[slice, Array]]:
+        """For a few rows at a time, D(x, μ) as (starts, components, columns, rows); 0 in gaps."""
+        (x, _, gaps), means = self.cells(block), parameters["means"][..., None]
+        for rows in spans(len(x), _CELLS // means.size):
+            terms = self.generator.bregman(x[rows].T.copy(), means)
+            yield rows, terms if gaps is None else np.where(gaps[rows].T, 0.0, terms)
+
+    def log_density(self, block: Block, parameters: Parameters) -> Array:
+        shapes = parameters["shapes"]
+        out, (*_, gaps) = np.empty((*shapes.shape[:-1], len(block))), self.cells(block)
+        for rows, terms in self._divergences(block, parameters):
+            out[..., None, rows] = -shapes[..., None, :] @ terms
+        seen = np.ones((len(self.survey), 1)) if gaps is None else ~gaps.T
+        return out + self.family.log_normalizer(shapes) @ seen + self.log_carrier(block)
+
     def moments(self, block: Block, shares: Array, parameters: Parameters) -> Array:
-        sums, d, first = super().moments(block, shares, parameters), len(self.survey), 0
-        sums[..., 1 + d : 1 + 2 * d] = 0.0
-        for piece in in_pieces(block, parameters):
-            x, _, gaps = self.cells(piece)
-            terms = self.generator.bregman(x, parameters["means"][..., None, :])
-            own = shares[..., None, first : first + len(piece)]
-            sums[..., None, 1 + d : 1 + 2 * d] += own @ (terms if gaps is None else terms * ~gaps)
-            first += len(piece)
-        return sums
+        sums, d = Features.of(*observed(block, self.survey, None)).sums(shares), len(self.survey)
+        spread = np.zeros_like(parameters["means"])
+        for rows, terms in self._divergences(block, parameters):
+            spread += np.vecdot(terms, shares[..., None, rows])
+        return np.concatenate([sums[..., : 1 + d], spread, sums[..., 1 + d :]], axis=-1)
 
     def update(self, sums: Array, parameters: Parameters, direct: bool) -> Parameters:
         d, counts = len(self.survey), self.counts(sums)
