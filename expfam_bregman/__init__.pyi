@@ -6,28 +6,6 @@ from .convex.legendre import Legendre as Legendre
 from .convex.legendre import Separable as Separable
 from .factor.cocluster.estimator import BregmanCoclustering as BregmanCoclustering
 from .factor.nmf.estimator import BregmanNMF as BregmanNMF
-from .families.registry import divergence as divergence
-from .metric.itml import ITML as ITML
-from .metric.kernel import LowRankKernel as LowRankKernel
-from .metric.lift import matrix_divergence as matrix_divergence
-from .mixture.kmeans import BregmanKMeans as BregmanKMeans
-from .projection.api import Projection as Projection
-from .projection.api import project as project
-
-__version__: str
-from .latent.boosting import BoostedClustering as BoostedClustering
-from .latent.classes import ClassFeatures as ClassFeatures
-from .latent.complete import minimum_bregman as minimum_bregman
-from .latent.continuous import amis_continuous as amis_continuous
-from .latent.estimator import LatentBregman as LatentBregman
-from .latent.model import AdditiveModel as AdditiveModel
-from .latent.solver import amis as amis
-from .latent.speech import AllPoleMixture as AllPoleMixture
-from .latent.speech import power_spectra as power_spectra
-from .latent.speech import read_wav as read_wav
-from .latent.speech import split_spectrum as split_spectrum
-from .storage.document import load as load
-from .storage.document import save as save
 from .families.base import Family as Family
 from .families.bernoulli import Bernoulli as Bernoulli
 from .families.binomial import Binomial as Binomial
@@ -40,11 +18,33 @@ from .families.multinomial import Multinomial as Multinomial
 from .families.negative_binomial import NegativeBinomial as NegativeBinomial
 from .families.poisson import Poisson as Poisson
 from .families.product import Product as Product
+from .families.registry import divergence as divergence
 from .families.registry import family as family
+from .latent.boosting import BoostedClustering as BoostedClustering
+from .latent.classes import ClassFeatures as ClassFeatures
+from .latent.complete import minimum_bregman as minimum_bregman
+from .latent.continuous import amis_continuous as amis_continuous
+from .latent.estimator import LatentBregman as LatentBregman
+from .latent.model import AdditiveModel as AdditiveModel
+from .latent.solver import amis as amis
+from .latent.speech import AllPoleMixture as AllPoleMixture
+from .latent.speech import power_spectra as power_spectra
+from .latent.speech import read_wav as read_wav
+from .latent.speech import split_spectrum as split_spectrum
+from .metric.itml import ITML as ITML
+from .metric.kernel import LowRankKernel as LowRankKernel
+from .metric.lift import matrix_divergence as matrix_divergence
 from .mixture.estimator import Mixture as Mixture
 from .mixture.fitting import DegenerateFitWarning as DegenerateFitWarning
 from .mixture.gaussians import GaussianKMeans as GaussianKMeans
+from .mixture.kmeans import BregmanKMeans as BregmanKMeans
 from .mixture.selection.api import SelectionWarning as SelectionWarning
 from .mixture.selection.api import select as select
-from .mixture.selection.result import Selection as Selection
 from .mixture.selection.bootstrap import bootstrap_lrt as bootstrap_lrt
+from .mixture.selection.result import Selection as Selection
+from .projection.api import Projection as Projection
+from .projection.api import project as project
+from .storage.document import load as load
+from .storage.document import save as save
+
+__version__: str
