@@ -11,12 +11,13 @@ import xarray as xr
 from sklearn.exceptions import ConvergenceWarning
 
 from expfam_bregman._types import Array, Seed
-from expfam_bregman.bayes.observations import Observations, given_total, observe
+from expfam_bregman.bayes.observations import Observations, observe
 from expfam_bregman.bayes.pointwise import leave_one_out
 from expfam_bregman.bayes.posterior import draws_of, sample
 from expfam_bregman.engine.checks import as_generator
 from expfam_bregman.mixture.estimator import Mixture
 from expfam_bregman.mixture.fitted import EXTRAS
+from expfam_bregman.mixture.replicates import given_total
 
 _COLUMNS = [
     *("rank", "elpd_loo", "se", "elpd_diff", "se_diff", "p_loo", "pareto_k", "n_high_k"),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from expfam_bregman._types import Array
-from expfam_bregman.bayes import kernels
+from expfam_bregman.bayes import updates
 from expfam_bregman.bayes.priors import Prior, Variable, scale_matrix, standard_form
 from expfam_bregman.convex.generators import BoseConjugate, BurgConjugate, Exp, Softplus
 from expfam_bregman.families.emission import Emission, Parameters
@@ -17,16 +17,16 @@ from expfam_bregman.mixture.model import Model
 from expfam_bregman.mixture.sweep import Plan
 
 _KINDS: dict[type | None, int] = {
-    Exp: kernels.GAMMA,
-    Softplus: kernels.BETA,
-    BurgConjugate: kernels.INVERSE_GAMMA,
-    BoseConjugate: kernels.BETA_PRIME,
+    Exp: updates.GAMMA,
+    Softplus: updates.BETA,
+    BurgConjugate: updates.INVERSE_GAMMA,
+    BoseConjugate: updates.BETA_PRIME,
 }
 
 
 @dataclass(frozen=True)
 class Tables:
-    """See ``kernels.update``. The parts' features stand side by side."""
+    """See ``updates.update``. The parts' features stand side by side."""
 
     steps: Array
     factors: Array
@@ -77,15 +77,15 @@ def _steps(
     """A part's steps, its factor, and how many features it has from ``first`` on."""
     if isinstance(emission, SimplexEmission):
         runs = zip(emission.firsts, emission.lengths, strict=True)
-        steps = [[kernels.DIRICHLET, n, at + j, 0, first + 1 + j, first, 0, 0] for j, n in runs]
+        steps = [[updates.DIRICHLET, n, at + j, 0, first + 1 + j, first, 0, 0] for j, n in runs]
         return steps, 1.0, 1 + emission.lengths.sum()
     d, n_multipliers = len(emission.survey), getattr(emission, "n_multipliers", 0)
     if isinstance(emission, FullEmission):
-        kind, factor = kernels.TIED if emission.tied else kernels.FULL, 1.0
+        kind, factor = updates.TIED if emission.tied else updates.FULL, 1.0
         n_squares = d * (d + 1) // 2
     elif isinstance(emission, DiagonalEmission):
-        kind = kernels.SPHERICAL if emission.spherical else kernels.DIAGONAL
-        kind, factor = (kind, 1.0) if emission.known is None else (kernels.KNOWN, emission.known)
+        kind = updates.SPHERICAL if emission.spherical else updates.DIAGONAL
+        kind, factor = (kind, 1.0) if emission.known is None else (updates.KNOWN, emission.known)
         n_squares = d
     else:
         base, factor = standard_form(emission)

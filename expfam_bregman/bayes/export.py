@@ -13,7 +13,6 @@ from expfam_bregman.bayes.likelihood import fitted_parameters, inputs, log_densi
 from expfam_bregman.bayes.naming import coordinates, dimensions, prefixes
 from expfam_bregman.bayes.observations import Observations, observe
 from expfam_bregman.bayes.posterior import announce
-from expfam_bregman.bayes.predictive import simulate
 from expfam_bregman.bayes.priors import (
     Choice,
     Prior,
@@ -31,6 +30,7 @@ from expfam_bregman.families.multinomial import SimplexEmission
 from expfam_bregman.mixture.estimator import Mixture
 from expfam_bregman.mixture.fitted import PerRow
 from expfam_bregman.mixture.model import Model, Part
+from expfam_bregman.mixture.replicates import Replicator
 
 Tensors = dict[str, Any]
 
@@ -248,4 +248,4 @@ def _logp(model: Model, data: Mapping[str, Array], keys: Keys, cells: Any, *valu
 def _random(model: Model, rows: Block, keys: Keys, *values: Array, rng: Any, size: Any) -> Array:
     weights, reported = _unpacked(keys, values)
     accepted = [e.accept(own) for e, own in zip(model.emissions, reported, strict=True)]
-    return simulate(model, model.pack(weights, accepted), rows, rng)
+    return Replicator(model, rows).complete(model.pack(weights, accepted), rng)

@@ -11,6 +11,7 @@ from expfam_bregman.bayes.conjugate import origins, tabulate
 from expfam_bregman.bayes.gaps import drawn_sums
 from expfam_bregman.bayes.observations import Observations
 from expfam_bregman.bayes.priors import Variable
+from expfam_bregman.bayes.updates import update
 from expfam_bregman.engine.blocks import HELD_BYTES, Source, spans
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.engine.threads import ordered_map
@@ -120,7 +121,7 @@ class Chains:
     def _sweep(self, theta: Array) -> None:
         for chain, rng in enumerate(self.rngs):
             unused = np.empty(self.sums.shape[1:])
-            kernels.update(*self._state(chain), theta[chain], unused, False, rng)
+            update(*self._state(chain), theta[chain], unused, False, rng)
         self._allocate(theta)
 
     def _allocate(self, theta: Array) -> Plan:

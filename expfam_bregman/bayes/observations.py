@@ -13,9 +13,6 @@ from expfam_bregman._types import Array
 from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.checks import refuse_lazy
 from expfam_bregman.engine.columns import UNSEEN
-from expfam_bregman.families.base import Family
-from expfam_bregman.families.categorical import Categorical
-from expfam_bregman.families.multinomial import Multinomial
 from expfam_bregman.mixture.estimator import Mixture
 from expfam_bregman.mixture.fitted import PerRow
 from expfam_bregman.mixture.model import Model, inspect
@@ -63,8 +60,3 @@ def _collapse(rows: Block) -> tuple[Block, Array]:
     examples = np.empty(places.max() + 1, dtype=np.intp)
     examples[places] = np.arange(len(rows))
     return replace(rows[examples], weights=np.bincount(places, rows.w)), places
-
-
-def given_total(family: Family) -> bool:
-    """Whether its likelihood takes each row's total as known."""
-    return isinstance(family, Multinomial) and not isinstance(family, Categorical)

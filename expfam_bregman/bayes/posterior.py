@@ -55,7 +55,7 @@ def sample(
     priors: Mapping[str, Choice] | None = None,
     tune: int = 1000,
     thin: int | None = None,
-    target_accept: float = 0.9,
+    target_accept: float | None = None,
     model: Any = None,
     log_likelihood: bool = False,
     n_jobs: int | None = None,
@@ -73,7 +73,7 @@ def sample(
     draws, chains, tune : draws to keep in each chain, chains, and the least warm-up
     priors : replacements for some of ``default_priors(mixture)``
     thin : Gibbs sweeps for each kept draw. None adds jumps and sweeps until the chains mix.
-    target_accept : of NUTS
+    target_accept : of NUTS. None is 0.9, and then 0.99 if chains that mix have diverged.
     model : an edited result of ``to_pymc``, to sample with NUTS
     log_likelihood : whether to add the (chains, draws, rows) array that ArviZ's own LOO needs
     verbose : None prints the priors, and shows progress on a terminal. False is silent.
@@ -97,7 +97,9 @@ def sample(
     check_choice(sampler, "sampler", ("auto", "gibbs", "nuts"))
     draws, chains = check_count(draws, "draws", 8), check_count(chains, "chains")
     tune, thin = check_count(tune, "tune", 0), None if thin is None else check_count(thin, "thin")
-    target_accept = check_number(target_accept, "target_accept", UNIT.interior)
+    targets = [0.9, 0.99]
+    if target_accept is not None:
+        targets = [check_number(target_accept, "target_accept", UNIT.interior)]
     observed, rng = observe(mixture, X, per_row), as_generator(random_state)
     _require_room(chains * draws, observed.fit.size, "parameters")
     if log_likelihood:
@@ -119,8 +121,12 @@ def sample(
             sampled = gibbs.Chains(observed, found, chains, rng, n_jobs)
             run = _gibbs(sampled, aligner, draws, tune, thin, progress)
     else:
-        options = {"draws": draws, "chains": chains, "tune": tune, "target_accept": target_accept}
-        run = _nuts(observed, found, model, aligner, rng, n_jobs, verbose, options)
+        for target in targets:
+            options = {"draws": draws, "chains": chains, "tune": tune, "target_accept": target}
+            run = _nuts(observed, found, model, aligner, rng, n_jobs, verbose, options)
+            # Smaller steps mend divergences, but not chains that disagree.
+            if not run.diagnosis.divergences or run.diagnosis.r_hat > 1.1:
+                break
     if faults := run.diagnosis.faults:
         remedy = "raise draws or thin" if sampler == "gibbs" else "raise draws or target_accept"
         fewer = " The data may also hold fewer components." * (len(observed.fit) > 1)

@@ -7,19 +7,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import stats
 
 from expfam_bregman._types import Array, Seed
-from expfam_bregman.bayes.observations import Observations, given_total, observe
+from expfam_bregman.bayes.observations import Observations, observe
 from expfam_bregman.bayes.posterior import draws_of
 from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.checks import as_generator, check_count
+from expfam_bregman.engine.threads import ordered_map, serial_blas
 from expfam_bregman.mixture.estimator import Mixture
 from expfam_bregman.mixture.fitted import PerRow
 from expfam_bregman.mixture.model import Model
+from expfam_bregman.mixture.replicates import Replicator, given_total
 
 _CELLS = 200_000  # In one simulated table.
 _BINS = 30
+
+# Of one column: the weight in each bin, and the statistics by name.
+_Measures = tuple[Array, dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,7 @@ def predictive_check(
     random_state: Seed = None,
     *,
     statistics: Mapping[str, Callable[[Array], float]] | None = None,
+    n_jobs: int | None = None,
     **per_row: PerRow,
 ) -> PredictiveCheck:
     """Compare each column of ``X`` with tables simulated from a result of ``sample``.
@@ -76,38 +81,27 @@ def predictive_check(
     theta = theta.reshape(-1, *theta.shape[2:])
     chosen = np.linspace(0, len(theta) - 1, check_count(replicates, "replicates", 2)).astype(int)
     rows = _singly(observed, rng)
-    cells, censor = _comparable(model, rows), _censoring(model, rows)
+    cells, replicator = _comparable(model, rows), Replicator(model, rows)
     discrete = {j: part.family.discrete for part in model.parts for j in part.indices}
     columns = [
         _Column(j, cells[:, j], rows.w, discrete[j], levels, statistics or {})
         for j, levels in enumerate(model.columns.levels)
         if not np.isnan(cells[:, j]).all()
     ]
-    for draw in chosen:
-        simulated = censor(simulate(model, theta[draw], rows, rng), rng)
-        for column in columns:
-            column.add(simulated[:, column.index])
+
+    def replicate(job: tuple[Array, np.random.Generator]) -> list[_Measures]:
+        simulated = replicator.observed(*job).X
+        return [column.measure(simulated[:, column.index]) for column in columns]
+
+    jobs = zip(theta[chosen], rng.spawn(len(chosen)), strict=True)
+    with serial_blas():
+        # The user's own statistics may not be safe on threads.
+        for measures in ordered_map(replicate, jobs, 1 if statistics else n_jobs):
+            for column, measured in zip(columns, measures, strict=True):
+                column.measures.append(measured)
     names = [model.columns.names[column.index] for column in columns]
     table = pd.concat([c.table() for c in columns], keys=names, names=["column", "statistic"])
     return PredictiveCheck(table, dict(zip(names, map(_Column.histogram, columns), strict=True)))
-
-
-def simulate(model: Model, theta: Array, rows: Block, rng: np.random.Generator) -> Array:
-    """A new observation for each row, with its exposure, trials or multinomial total."""
-    labels = rng.choice(len(theta), len(rows), p=theta[:, 0] / theta[:, 0].sum())
-    out = np.empty(rows.X.shape)
-    for part, block, parameters in zip(
-        model.parts, model.split(rows), model.unpack(theta), strict=True
-    ):
-        extras = {name: x for name, x in block.extras.items() if name != "censored"}
-        if given_total(part.family):
-            extras["trials"] = np.nansum(block.dense, axis=1)
-        for component in range(len(theta)):
-            at = np.flatnonzero(labels == component)
-            own = {name: values[component] for name, values in parameters.items()}
-            taken = {name: x[at] for name, x in extras.items()}
-            out[at[:, None], part.indices] = part.emission.draw(own, len(at), taken, rng)
-    return out
 
 
 def _singly(observed: Observations, rng: np.random.Generator) -> Block:
@@ -129,30 +123,6 @@ def _comparable(model: Model, rows: Block) -> Array:
     return cells
 
 
-def _censoring(model: Model, rows: Block) -> Callable[[Array, np.random.Generator], Array]:
-    """Cut simulated times short as the observed ones were.
-
-    Where the event came first, its row's limit is unknown, and is drawn from the Kaplan-Meier
-    estimate of the limits beyond that time.
-    """
-    flags = rows.extras.get("censored", np.zeros(len(rows))) > 0
-    curves = {}
-    for j in (j for part in model.parts if "censored" in part.family.extras for j in part.indices):
-        x = rows.X[:, j]
-        if (ended := flags & ~np.isnan(x)).any():
-            curve = stats.ecdf(stats.CensoredData(x[ended], right=x[~flags & ~np.isnan(x)])).sf
-            curves[j] = curve, curve.evaluate(np.nan_to_num(x))
-
-    def censor(simulated: Array, rng: np.random.Generator) -> Array:
-        for j, (curve, surviving) in curves.items():
-            places = np.searchsorted(-curve.probabilities, -surviving * rng.random(len(rows)))
-            limits = np.where(flags, rows.X[:, j], np.append(curve.quantiles, np.inf)[places])
-            simulated[:, j] = np.minimum(simulated[:, j], limits)
-        return simulated
-
-    return censor
-
-
 class _Column:
     """The statistics and the histogram of one column: first as observed, then as simulated."""
 
@@ -166,37 +136,35 @@ class _Column:
         custom: Mapping[str, Callable[[Array], float]],
     ) -> None:
         self.index, self.seen, self.levels, self.custom = index, ~np.isnan(cells), levels, custom
-        self.discrete, self.shares = discrete, weights[self.seen] / weights[self.seen].sum()
-        self.weights = weights[self.seen]
+        self.discrete, self.weights = discrete, weights[self.seen]
         low, high = (0, len(levels) - 1) if levels else (np.nanmin(cells), np.nanmax(cells))
         if discrete:
             width = 1 if levels else np.ceil((high - low + 1) / _BINS)
             self.edges = np.arange(low - 0.5, high + width, width)
         else:
             self.edges = np.histogram_bin_edges(cells[self.seen], _BINS)
-        self.counts: list[Array] = []
-        self.values: list[dict[str, float]] = []
-        self.add(cells)
+        self.measures = [self.measure(cells)]
 
-    def add(self, cells: Array) -> None:
-        x, shares = cells[self.seen], self.shares
-        counts = np.bincount(
-            np.searchsorted(self.edges[1:-1], x), self.weights, len(self.edges) - 1
-        )
-        self.counts.append(counts)
+    def measure(self, cells: Array) -> _Measures:
+        cells = cells if len(cells) == len(self.weights) else cells[self.seen]
+        x, weights = cells, self.weights
+        if self.discrete and (span := x.max() - (low := x.min())) < len(x):
+            # Counts repeat, so everything below costs less on their frequency table.
+            x, weights = low + np.arange(span + 1), np.bincount((x - low).astype(int), weights)
+        counts = np.bincount(np.searchsorted(self.edges[1:-1], x), weights, len(self.edges) - 1)
         if self.levels:
             pairs = zip(self.levels, counts / counts.sum(), strict=True)
-            self.values.append({f"share of {level}": share for level, share in pairs})
-            return
+            return counts, {f"share of {level}": share for level, share in pairs}
+        shares = weights / weights.sum()
         mean = shares @ x
         sd = np.sqrt(shares @ np.square(x - mean))
         z = (x - mean) / (sd or 1.0)
         values = {"mean": mean, "sd": sd, "skewness": shares @ (z * z * z), "max": x.max()}
         values |= {"share of 0": shares @ (x == 0)} if self.discrete else {"min": x.min()}
-        self.values.append(values | {name: function(x) for name, function in self.custom.items()})
+        return counts, values | {name: function(cells) for name, function in self.custom.items()}
 
     def table(self) -> pd.DataFrame:
-        values = pd.DataFrame(self.values)
+        values = pd.DataFrame([values for _, values in self.measures])
         observed, replicated = values.iloc[0], values.iloc[1:]
         table = replicated.quantile([0.5, 0.025, 0.975]).T
         table.columns = ["replicated", "low", "high"]
@@ -205,4 +173,5 @@ class _Column:
         return table.assign(p_value=np.where(ties, 0.5, replicated > observed).mean(axis=0))
 
     def histogram(self) -> Histogram:
-        return Histogram(self.edges, self.counts[0], np.array(self.counts[1:]), self.levels)
+        observed, *replicated = (counts for counts, _ in self.measures)
+        return Histogram(self.edges, observed, np.array(replicated), self.levels)

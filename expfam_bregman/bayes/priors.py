@@ -177,12 +177,31 @@ def _defaults(part: Part, fitted: Parameters, weights: Array) -> list[Variable]:
     for name in free_parameters(emission):
         domain = POSITIVE if (fitted[name] > 0).all() else REALS
         domain = part.family.divergence.domain.interior if name == "means" else domain
-        if domain == POSITIVE:
+        if domain == POSITIVE and name != "means":
+            prior = _dispersion(name, fitted | {"means": means}, pooled, weights)
+        elif domain == POSITIVE:
             prior = Prior("LogNormal", mu=np.log(pooled[name]), sigma=2.5)
         else:
             prior = _covering(fitted[name], emission.units(emission.pooled())[name], domain)
         found.append(Variable(name, prior, False, fitted[name].shape[1:]))
     return found
+
+
+def _dispersion(name: str, fitted: Parameters, pooled: Parameters, weights: Array) -> Prior:
+    """About the components' own shapes or sizes.
+
+    The value for all rows mostly measures the distance between components. A prior about it favours
+    one that is wide enough to take in the others' rows, and whose mean is then hardly determined.
+    """
+    values, reference = fitted[name], pooled[name]
+    if name == "sizes":
+        # A fit can run off to the Poisson limit, from which larger sizes than these hardly differ.
+        values = np.minimum(values, 10 * np.maximum(fitted["means"], 1))
+        reference = np.minimum(reference, 10 * np.maximum(pooled["means"], 1))
+    logs = np.log(values)
+    center = np.log(_snapped(np.exp(np.tensordot(weights, logs, 1)), reference))
+    reach = np.abs(logs - center).max(axis=0)
+    return Prior("LogNormal", mu=center, sigma=np.maximum(1.5, np.ceil(reach) / 2))
 
 
 def _conjugate(emission: Emission, means: Array, pooled: Array) -> tuple[str, Prior] | None:

@@ -86,6 +86,8 @@ class Columns:
             return type(X)(self.mend(X.to_pandas(), filled))
         if isinstance(X, pd.Series):
             return self.mend(X.to_frame(), filled).iloc[:, 0].rename(X.name)
+        if is_one_column(X):
+            return self.mend(pd.Series(X), filled).to_numpy(copy=True)
         is_frame = isinstance(X, pd.DataFrame)
         frame = X.copy() if is_frame else pd.DataFrame(X.toarray() if issparse(X) else X, copy=True)
         places = self.find(tuple(frame.columns.tolist()), "The model")
@@ -103,6 +105,13 @@ class Columns:
                 column.iloc[np.flatnonzero(gaps)] = [levels[int(code)] for code in cells[gaps]]
             frame.isetitem(place, column)
         return frame if is_frame else frame.to_numpy(copy=True)
+
+
+def is_one_column(X: Any) -> bool:
+    """Whether it is a plain list or an array with one value for each row."""
+    if isinstance(X, np.ndarray):
+        return X.ndim == 1
+    return isinstance(X, list | tuple | range) and len(X) > 0 and pd.api.types.is_scalar(X[0])
 
 
 def _as_codes(x: Array) -> Array:
@@ -126,6 +135,8 @@ def encode(column: pd.Series, levels: tuple[Any, ...] | None, first_row: int = 0
     """A column as numbers, or as the codes of its ``levels``, with NaN in its gaps."""
     if levels is None:
         return _numbers(column, first_row)
+    if (codes := _consecutive_codes(column, levels)) is not None:
+        return codes
     found, values = pd.factorize(column)
     places = {level: code for code, level in enumerate(levels)}
     known = [places.get(value, UNSEEN) for value in values.tolist()]
@@ -138,6 +149,20 @@ def encode(column: pd.Series, levels: tuple[Any, ...] | None, first_row: int = 0
             stacklevel=2,
         )
     return codes
+
+
+def _consecutive_codes(column: pd.Series, levels: tuple[Any, ...]) -> Array | None:
+    """Levels such as 1 to 5 need no look-up. None if they are others, or a cell is not one."""
+    if not (isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf" and len(column)):
+        return None
+    if not levels or levels not in (tuple(range(a, a + len(levels))) for a in (0, 1)):
+        return None
+    cells = np.ascontiguousarray(column.to_numpy())
+    if np.fmin.reduce(cells) < levels[0] or np.fmax.reduce(cells) > levels[-1]:
+        return None
+    if cells.dtype.kind == "f" and (cells > np.floor(cells)).any():
+        return None
+    return cells.astype(np.float32) - np.float32(levels[0])
 
 
 def _numbers(column: pd.Series, first_row: int) -> Array:

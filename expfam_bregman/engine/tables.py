@@ -15,7 +15,7 @@ from scipy import sparse
 from expfam_bregman._types import Array
 from expfam_bregman.engine.blocks import Source
 from expfam_bregman.engine.checks import check_weights, is_lazy
-from expfam_bregman.engine.columns import Columns, levels_of
+from expfam_bregman.engine.columns import Columns, is_one_column, levels_of
 from expfam_bregman.engine.reader import WEIGHTS, Reader, Seen, as_table, one_for_each_row
 from expfam_bregman.engine.streams import Mapped, Stream, Streamed
 
@@ -93,6 +93,8 @@ def store_of(X: Any, user: str) -> Store:
         return Partitioned(X, user)
     if isinstance(X, str | os.PathLike) and Path(X).suffix == ".npy":
         X = np.load(X, mmap_mode="r")
+    if is_one_column(X):
+        X = X[:, None] if isinstance(X, np.ndarray) else pd.Series(X)
     if isinstance(X, Stream):
         return Streamed(X)
     if is_on_disk(X):
@@ -188,6 +190,11 @@ def open_table(
             raise ValueError(f"{role}={name!r} is not a column of X.")
 
     if isinstance(columns, Columns):
+        if is_one_column(X) and len(columns.labels) > 1:
+            raise ValueError(
+                f"X is one column, but {user} was fitted to {len(columns.labels)}. "
+                "Reshape your data: a single row is [row]."
+            )
         positions, learn = columns.find(labels, user), new_levels
     else:
         free = [i for i, label in enumerate(labels) if label not in roles.values()]

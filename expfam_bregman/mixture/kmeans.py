@@ -229,17 +229,17 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         A row that is infinitely far from every centre, such as one with a word that the fit never
         saw, takes the centre that would be nearest if all were moved slightly off the boundary.
         """
-        source, cells = self._open(X)
+        source, cells = self.read(X)
         return source.stack(cells.labels, dtype=np.int32)
 
     def transform(self, X: Any) -> Array:
         """D(row, centre), shape (n_samples, n_clusters). For "squared" it is not the root."""
-        source, cells = self._open(X)
+        source, cells = self.read(X)
         return source.stack(partial(_divergences, cells), cells.centers.shape[:1])
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of ``X``, so that higher is better."""
-        source, cells = self._open(X, {"sample_weight": sample_weight})
+        source, cells = self.read(X, sample_weight=sample_weight)
         return -source.total(cells.inertia)
 
     def _read(self, X: Any, per_row: Any, counted: bool) -> tuple[Source, Columns]:
@@ -247,7 +247,8 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         options = {"per_row": per_row, "counted": counted, "n_jobs": self.n_jobs}
         return open_table(X, self.columns_, user=_NAME, keep_float32=True, **options)
 
-    def _open(self, X: Any, per_row: dict[str, Any] | None = None) -> tuple[Source, Cells]:
+    def read(self, X: Any, **per_row: Any) -> tuple[Source, Cells]:
+        """Open and check other rows as the fit did, and give the cells that label them."""
         source, columns = self._read(X, per_row, counted=False)
         cells = Cells(self.divergence_.generator.extension, self.cluster_centers_)
         source = source.then(partial(_checked, self.divergence_, columns.names))

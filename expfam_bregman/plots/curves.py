@@ -17,16 +17,16 @@ def selection(
     """How far each count lies behind the best, with a curve for each of the leading families.
 
     The scale is linear up to 10 and logarithmic beyond. A ring marks the chosen model. Collapsed
-    fits are not drawn.
+    and overfitted fits are not drawn.
 
     >>> import expfam_bregman as eb
     >>> ax = selection(eb.select([0, 1, 1, 2, 3, 2, 1, 0], "poisson", [1, 2], random_state=0))
     """
     criterion = criterion or result.criterion
     check_choice(criterion, "criterion", [name for name in _TITLES if name in result.table])
-    table = result.table[
-        (result.table["status"] != "collapsed") & np.isfinite(result.table[criterion])
-    ]
+    status = result.table["status"]
+    drawn = status.isin(["ok", "redundant", status.iloc[0]])
+    table = result.table[drawn & np.isfinite(result.table[criterion])]
     scores = table[criterion] * (1 if _TITLES[criterion].isupper() else -1)
     table = table.assign(behind=scores - scores.min())
     curves = list(table.groupby(["family", "details"], sort=False))

@@ -127,7 +127,7 @@ def _on_simplex(x: Array, y: Array, centers: Array) -> Array:
 
 
 def _of_kmeans(model: BregmanKMeans, X: Any, wanted: Any, sample_weight: Any) -> _Scene:
-    source, nearest = model._open(X, {"sample_weight": sample_weight})
+    source, nearest = model.read(X, sample_weight=sample_weight)
     rows = _sample(source)
     centers, generator = model.cluster_centers_, model.divergence_.generator
     is_simplex = isinstance(generator, SimplexEntropy)

@@ -147,3 +147,17 @@ def test_a_cumulant_alone_gives_a_posterior_but_no_ranking(fitted):
     np.testing.assert_allclose(slopes[0](point), slopes[1](point), rtol=1e-5)
     with pytest.raises(ValueError, match="log_base"):
         bayes.compare({"m": mixture}, X)
+
+
+def test_the_prior_of_sizes_follows_the_components():
+    rng = np.random.default_rng(0)
+    X = rng.negative_binomial(8, 8 / (8 + np.repeat([5, 60], 500)))
+    prior = bayes.default_priors(eb.Mixture(2, "negative_binomial", random_state=0).fit(X))["sizes"]
+    assert 4 < np.exp(prior.parameters["mu"]) < 16
+
+
+def test_a_fit_at_the_poisson_limit_leaves_room_for_overdispersion():
+    fit = eb.Mixture(1, "negative_binomial").fit([3, 4, 5, 4, 4, 3, 5])
+    prior = bayes.default_priors(fit)["sizes"].parameters
+    assert fit.sizes_ > 1e6
+    assert prior["mu"] - 2 * prior["sigma"] < np.log(4)

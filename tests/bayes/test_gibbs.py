@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import expfam_bregman as eb
 from expfam_bregman import bayes
-from expfam_bregman.bayes import Prior, gibbs, kernels
+from expfam_bregman.bayes import Prior, gibbs, kernels, updates
 from expfam_bregman.bayes.diagnostics import diagnose
 from expfam_bregman.bayes.labels import Aligner
 from expfam_bregman.bayes.observations import observe
@@ -110,7 +110,7 @@ def test_the_kernel_scores_rows_as_the_mixture_does(fitted, name):
     rng, found = np.random.default_rng(0), variables(observed.model, observed.fit)
     chains = gibbs.Chains(observed, found, 1, rng, 1)
     theta, coefficients = np.empty(chains.shape), np.empty(chains.sums.shape[1:])
-    kernels.update(*chains._state(0), theta, coefficients, False, rng)
+    updates.update(*chains._state(0), theta, coefficients, False, rng)
     rows = chains.source.parts[0][0]
     gaps = rows.features(0).scores(coefficients) - Plan(observed.model, theta[None]).scores(rows)[0]
     assert np.ptp(gaps, axis=0).max() < 1e-9
@@ -154,7 +154,7 @@ def test_jumps_leave_the_posterior_as_it_is(fitted, name):
     sums = rows.features(0).sums(shares * fitted_shares + (rows.w - shares) * [[1], [0]])
     tables, scratch = chains.tables, (np.empty(chains.shape), np.empty(sums.shape[1:]))
     arguments = tables.steps, tables.factors, tables.prior, origin
-    log_z = [kernels.update(*arguments, s, *scratch, True, chains.rngs[0]) for s in sums]
+    log_z = [updates.update(*arguments, s, *scratch, True, chains.rngs[0]) for s in sums]
     chains.bank = np.vstack([sums.reshape(6, -1).T, log_z]).copy()
     jumping = chains.run(2000, 5, Progress())
     assert chains.acceptance > 0.03

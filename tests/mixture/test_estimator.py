@@ -76,6 +76,7 @@ def mixed(weights, log_densities):
 _SPARSE = "The check reads classifier tags from whatever has predict_proba."
 _WEIGHTS = "15 rows in 30 columns have no unique fit, and the check also shuffles them."
 EXPECTED_FAILURES = {
+    "check_fit1d": "A one-dimensional array is taken as one column.",
     "check_dtype_object": "A cell that is no number gets a ValueError that names it.",
     "check_estimator_sparse_array": _SPARSE,
     "check_estimator_sparse_matrix": _SPARSE,
@@ -110,6 +111,14 @@ def test_plain_em_matches_scikit_learn(covariance, n_iter, d):
     assert_allclose(ours.predict_proba(X), theirs.predict_proba(X)[:, order], atol=1e-9)
     assert_allclose(ours.score_samples(X), theirs.score_samples(X), atol=1e-9)
     assert_allclose([ours.bic(X), ours.aic(X)], [theirs.bic(X), theirs.aic(X)])
+
+
+def test_given_means_start_with_equal_weights():
+    X = simulate(eb.Poisson())[:, :1]
+    shares = softmax(stats.poisson.logpmf(X, [5, 1]), axis=1)
+    model = eb.Mixture(2, eb.Poisson, init=[[5], [1]], accelerate=False, max_iter=1).fit(X)
+    assert_allclose(model.means_.T, X.T @ shares / shares.sum(axis=0))
+    assert_allclose([model.bic(), model.aic()], [model.bic(X), model.aic(X)])
 
 
 @pytest.mark.parametrize("gaps", [0, 0.15])

@@ -201,7 +201,8 @@ def test_progress_goes_to_standard_error(capsys):
 @parametrize_with_checks(
     [eb.BregmanKMeans(3, n_init=2, random_state=0)],
     expected_failed_checks=lambda _: {
-        "check_dtype_object": "A cell that is no number gets a ValueError that names it."
+        "check_fit1d": "A one-dimensional array is taken as one column.",
+        "check_dtype_object": "A cell that is no number gets a ValueError that names it.",
     },
 )
 def test_scikit_learn_contract(estimator, check):

@@ -8,7 +8,8 @@ import expfam_bregman as eb
 from expfam_bregman import plots
 from expfam_bregman.datasets import london_deaths
 from expfam_bregman.engine.blocks import Block
-from expfam_bregman.mixture.selection import bootstrap, intervals
+from expfam_bregman.mixture.replicates import Replicator
+from expfam_bregman.mixture.selection import intervals
 
 pytestmark = pytest.mark.filterwarnings("ignore::expfam_bregman.SelectionWarning")
 
@@ -181,6 +182,29 @@ def test_simulated_rows_keep_the_gaps_and_the_censoring(rng):
     X, censored = np.minimum(times, limits)[:, None], (times > limits) * 1.0
     X[:5] = np.nan
     m = eb.Mixture(1, "exponential").fit(X, censored=censored)
-    drawn = bootstrap.simulate(m.model_, m.theta_, Block(X, None, {"censored": censored}), rng)
+    drawn = Replicator(m.model_, Block(X, None, {"censored": censored})).observed(m.theta_, rng)
     assert (np.isnan(drawn.X) == np.isnan(X)).all()
     assert drawn.extras["censored"].mean() == pytest.approx(1 / 3, abs=0.03)
+
+
+@pytest.mark.parametrize("shape", [(3,), (5,), (5, 2), (9, 3)])
+def test_a_handful_of_rows_is_not_split(shape):
+    s = eb.select(np.random.default_rng(0).normal(size=shape), eb.Gaussian("tied"), random_state=0)
+    assert s.n_components == 1
+    assert "overfitted" in set(s.table["status"])
+
+
+def test_six_rows_can_show_two_groups():
+    assert eb.select([-1.5, 0, 1, 19, 20, 21], random_state=0).n_components == 2
+
+
+@pytest.mark.parametrize("kind", [list, tuple, np.array])
+def test_one_column_is_taken_wherever_a_table_is(kind):
+    x = kind([0, 1, 2, 1, 0, 2, 20, 24, 22, 19, 18, 25])
+    column, best = np.array(x)[:, None], eb.select(x, "poisson", [1, 2, 3], random_state=0).best
+    assert best.bic(x) == pytest.approx(eb.Mixture(2, "poisson").fit(x).bic(column))
+    assert (best.predict(x) == best.predict(column)).all()
+    assert best.impute(kind([1, np.nan])).tolist() == pytest.approx([1, column.mean()])
+    assert sorted(eb.BregmanKMeans(2).fit(x).cluster_centers_[:, 0]) == pytest.approx([1, 128 / 6])
+    with pytest.raises(ValueError, match="a single row is"):
+        eb.Mixture(1, "poisson").fit([[1, 2], [3, 4]]).predict(kind([1, 2]))

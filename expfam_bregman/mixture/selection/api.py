@@ -20,9 +20,10 @@ from expfam_bregman.families.base import Family
 from expfam_bregman.mixture import fitting
 from expfam_bregman.mixture.estimator import Mixture
 from expfam_bregman.mixture.fitted import PerRow
+from expfam_bregman.mixture.replicates import given_total
 from expfam_bregman.mixture.selection import candidates as menus
 from expfam_bregman.mixture.selection.contest import Contest, Place
-from expfam_bregman.mixture.selection.entrants import COLLAPSED, STATES, Rules, Watch
+from expfam_bregman.mixture.selection.entrants import COLLAPSED, OVERFITTED, STATES, Rules, Watch
 from expfam_bregman.mixture.selection.held_out import cross_validate
 from expfam_bregman.mixture.selection.result import Selection, listing
 from expfam_bregman.mixture.selection.variables import examine
@@ -83,8 +84,6 @@ def select(
     X, rng = for_many_fits(X), saved.generator(random_state, {"select": n_init})
     per_row = {"sample_weight": sample_weight, "exposure": exposure}
     per_row |= {"trials": trials, "censored": censored}
-    if isinstance(X, list | tuple | np.ndarray) and np.ndim(X) == 1:
-        X = X[:, None] if isinstance(X, np.ndarray) else pd.Series(X)
 
     with Progress("select", verbose) as progress, serial_blas(), saved:
         listed = menus.listed_columns(asked, tuple(peek(X, "select").columns)) if asked else None
@@ -155,7 +154,7 @@ def _families(families: Any) -> list[Family] | None:
 
 def _conditions(candidate: menus.Candidate) -> frozenset[tuple[int, ...]]:
     """The groups of columns whose totals a candidate takes as given."""
-    return frozenset(at for family, at in candidate.parts if menus.given_total(family))
+    return frozenset(at for family, at in candidate.parts if given_total(family))
 
 
 def _require_winner(contest: Contest) -> list[Place]:
@@ -263,6 +262,8 @@ def _remarks(contest: Contest, places: list[Place]) -> list[str]:
         remarks.append(f"{menus.settings(family)} was estimated, and counts as a parameter.")
     entries = [entrant.entries[count] for entrant, count in places]
     record = winner.entries[k].criteria[contest.criterion]
+    if any(e.state == OVERFITTED and e.criteria[contest.criterion] <= record for e in entries):
+        remarks.append('Fits marked "overfitted" have too few rows for so many components.')
     spikes = [e.outcome.collapsed for e in entries if e.criteria[contest.criterion] < record]
     repeats = contest.menu.variables.n_values < contest.menu.variables.survey.mass
     if piled := sorted({j for spike in spikes for j in np.flatnonzero(spike.any(0) & repeats)}):

@@ -10,14 +10,12 @@ from expfam_bregman.engine.blocks import Block, Source
 from expfam_bregman.engine.checks import as_generator, check_count, refuse_lazy
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.engine.threads import serial_blas
-from expfam_bregman.families.emission import row_totals
 from expfam_bregman.mixture import fitting
 from expfam_bregman.mixture.estimator import Mixture
 from expfam_bregman.mixture.fitted import PerRow
 from expfam_bregman.mixture.merit import Judge
-from expfam_bregman.mixture.model import Model
 from expfam_bregman.mixture.race import Settings
-from expfam_bregman.mixture.selection.candidates import given_total
+from expfam_bregman.mixture.replicates import Replicator
 from expfam_bregman.mixture.selection.entrants import Watch, run_jobs
 
 MAX_CELLS = 20_000_000
@@ -80,10 +78,14 @@ def bootstrap_lrt(
         )
     rows = Block.join(list(source.map(Block.counted)))
     rows = replace(rows[np.repeat(np.arange(len(rows)), rows.w.astype(int))], weights=None)
+    replicator = Replicator(bound, rows)
+    if len(replicator.limits) > 1:
+        raise ValueError("Censoring can be simulated for only one column of times.")
     settings = Settings(k, n_init, 1e-3 / survey.total, 200, True, n_jobs, watch)
 
     def replicate(own: np.random.Generator) -> float:
-        table = Source.of(simulate(bound, model.theta_, rows, own), 1 << 16, n_jobs)
+        drawn = replicator.observed(model.theta_, own)
+        table = Source.of(replace(drawn, X=np.ascontiguousarray(drawn.X)), 1 << 16, n_jobs)
         read = fitting.read(bound.family, bound.columns, table, own)
         return _ratio(read, settings, alternative, own)
 
@@ -107,36 +109,3 @@ def _ratio(
     judge = Judge(data.model, fits[1])
     single, null, larger = (judge.merit(fits[k], survey.n_observations)[0] for k in counts)
     return float(max(0.0, 2 * survey.total * (larger - max(null, single))))
-
-
-def simulate(model: Model, theta: Array, like: Block, rng: np.random.Generator) -> Block:
-    """Rows drawn under θ (components, width), observed in the way that those of ``like`` were."""
-    real, extras = like.dense, dict(like.extras)
-    X, labels = np.empty(real.shape), rng.choice(len(theta), len(like), p=theta[:, 0])
-    for part, parameters in zip(model.parts, model.unpack(theta), strict=True):
-        at = list(part.indices)
-        given = {name: x for name, x in like.extras.items() if name in part.family.extras}
-        if given_total(part.family):
-            given["trials"] = row_totals(np.nan_to_num(real[:, at]))
-        for component in range(len(theta)):
-            rows = np.flatnonzero(labels == component)
-            own = {name: values[component] for name, values in parameters.items()}
-            taken = {name: x[rows] for name, x in given.items()}
-            X[rows[:, None], at] = part.emission.draw(own, len(rows), taken, rng)
-        if "censored" in given:
-            if len(at) > 1:
-                raise ValueError("Censoring can be simulated for only one column of times.")
-            limits = _censoring_times(np.nan_to_num(real[:, at[0]]), given["censored"] > 0, rng)
-            extras["censored"] = (X[:, at[0]] > limits).astype(float)
-            X[:, at[0]] = np.minimum(X[:, at[0]], limits)
-    return Block(np.where(np.isnan(real), np.nan, X), None, extras)
-
-
-def _censoring_times(times: Array, censored: Array, rng: np.random.Generator) -> Array:
-    """A censored row keeps its time. Others draw a later one from the Kaplan-Meier estimate."""
-    order = np.lexsort((censored, times))
-    survival = np.cumprod(1 - censored[order] / np.arange(len(times), 0, -1))
-    later = np.searchsorted(-survival, -survival * rng.random(len(times)), side="right")
-    limits = np.empty(len(times))
-    limits[order] = np.append(times[order], np.inf)[later]
-    return np.where(censored, times, limits)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from expfam_bregman._types import Array
-from expfam_bregman.convex.legendre import Separable
 from expfam_bregman.engine.survey import Survey
 from expfam_bregman.families import registry
 from expfam_bregman.families.base import Family
 from expfam_bregman.families.product import Product
+from expfam_bregman.mixture.replicates import given_total, takes_labels
 from expfam_bregman.mixture.selection.variables import Variables
 
 
@@ -56,15 +56,6 @@ def settings(family: Family) -> str:
     values = [(f.name, getattr(family, f.name), f.default) for f in fields(family)]
     shown = [(name, value) for name, value, default in values if value != default]
     return ", ".join(v if isinstance(v, str) else f"{name}={v:g}" for name, v in shown)
-
-
-def takes_labels(family: Family) -> bool:
-    return family.choose((0,), [0])[0]
-
-
-def given_total(family: Family) -> bool:
-    """Whether its likelihood is that of a row of counts given their total."""
-    return not takes_labels(family) and not isinstance(family.cumulant_function, Separable)
 
 
 class Menu:

@@ -22,12 +22,13 @@ from expfam_bregman.mixture.fitted import information_criteria
 from expfam_bregman.mixture.merit import Judge
 from expfam_bregman.mixture.model import Model
 from expfam_bregman.mixture.race import Settings
+from expfam_bregman.mixture.replicates import given_total
 from expfam_bregman.mixture.search import Outcome
 from expfam_bregman.mixture.selection import intervals
-from expfam_bregman.mixture.selection.candidates import Candidate, given_total
+from expfam_bregman.mixture.selection.candidates import Candidate
 
 # From the best to the worst. A redundant fit has a component that is empty or repeats another.
-SOUND, REDUNDANT, COLLAPSED = STATES = ("ok", "redundant", "collapsed")
+SOUND, OVERFITTED, REDUNDANT, COLLAPSED = STATES = ("ok", "overfitted", "redundant", "collapsed")
 _TOTAL_COMPONENTS = 6
 _BARRED = 1e4  # More than any fit gains for each row, and than a redundant one is charged.
 _THREADED_CELLS = 2000  # Smaller fits spend their time in Python, where threads only queue.
@@ -155,8 +156,10 @@ class Entrant:
             state = COLLAPSED
         elif fitting.defects(model, outcome):
             state = REDUNDANT
+        elif charge >= 2:
+            state = COLLAPSED
         else:
-            state = SOUND if charge < 2 else COLLAPSED
+            state = OVERFITTED if k > max(1, n / _least_rows(model)) else SOUND
         n_parameters = model.n_parameters(k) + len(self.candidate.guessed)
         n_parameters += sum(total.n_parameters for total in self._totals)
         log_likelihood, entropy = map(float, self.score(fit.theta[0], self._rows))
@@ -179,6 +182,15 @@ class Entrant:
             raise ValueError("With gaps, a multinomial cannot be compared with other families.")
         found = (_total_of(part.indices, self._rows, self.settings(1, True)) for part in parts)
         return [total for total in found if total is not None]
+
+
+def _least_rows(model: Model) -> int:
+    """The rows that a component needs, on average, for a criterion to mean anything.
+
+    With fewer, some split of any rows leaves almost no spread, and no penalty outweighs that.
+    """
+    pooled = (values for part in model.parts for values in part.emission.pooled().values())
+    return 2 + max((len(values) for values in pooled if values.ndim == 2), default=1)
 
 
 @dataclass(frozen=True)

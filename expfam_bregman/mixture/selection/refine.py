@@ -15,8 +15,9 @@ from expfam_bregman.engine.survey import Survey
 from expfam_bregman.engine.tally import tally
 from expfam_bregman.families.base import Family
 from expfam_bregman.mixture.model import Model
+from expfam_bregman.mixture.replicates import given_total, takes_labels
 from expfam_bregman.mixture.selection import intervals
-from expfam_bregman.mixture.selection.candidates import Candidate, Menu, given_total, takes_labels
+from expfam_bregman.mixture.selection.candidates import Candidate, Menu
 from expfam_bregman.mixture.selection.entrants import Entrant
 from expfam_bregman.mixture.sweep import Plan, Rows
 
