@@ -5,6 +5,7 @@ import csv
 import gzip
 import io
 import lzma
+import re
 import sys
 import unicodedata
 import warnings
@@ -113,8 +114,26 @@ def read_delimited(source: Source, notation: Notation) -> Grid:
     separator = (
         _separator(sample, notation) if separator is None else mark(separator, "--separator")
     )
+    if _has_row_names(sample, separator):
+        data = f'""{separator}'.encode() + data
     grid = _split(data, separator) or Grid.of(_records(lines(), separator))
     return grid[int(declared) :]
+
+
+def _has_row_names(sample: list[str], separator: str) -> bool:
+    """Whether it is laid out as R's write.table does, with no name above the first column."""
+    try:
+        header, *rows = csv.reader(sample or [""], delimiter=separator, skipinitialspace=True)
+    except csv.Error:
+        return False
+    if len(rows) < 3 or any(len(row) != len(header) + 1 or not row[-1] for row in rows):
+        return False
+    names = [row[0] for row in rows]
+    quoted = all(line.startswith('"') for line in sample)
+    if names == [str(i + 1) for i in range(len(rows))]:
+        # The lines 1,5 and 2,25 may be decimals.
+        return quoted or len(header) > 1 or separator != ","
+    return quoted and len(set(names)) == len(names) and (len(header) > 1 or separator == " ")
 
 
 def _split(data: bytes, separator: str) -> Grid | None:
@@ -159,7 +178,8 @@ def _separator(sample: list[str], notation: Notation) -> str:
         if candidate in (notation.decimal, notation.thousands):
             rows = [row for row in rows if not is_like(notation.pattern, candidate.join(row))]
         if candidate == " ":
-            rows = [row for row in rows if all(is_like(ANY_NUMBER, c) for c in row if c)]
+            pairs = zip(rows, sample, strict=False)
+            rows = [row for row, line in pairs if _is_spaced(line)]
         # Decimal commas split rows as evenly as the semicolons between them do.
         count = max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
         if count > best_count * (1 if best_count == len(sample) // 2 else 1.25):
@@ -170,6 +190,12 @@ def _separator(sample: list[str], notation: Notation) -> str:
             "two columns, --decimal ',' for a decimal comma, or --thousands ','."
         )
     return best
+
+
+def _is_spaced(line: str) -> bool:
+    """Whether the spaces in a line stand only between numbers, gaps and quoted text."""
+    words = re.sub(r'"[^"]*"', "NA", line).split()
+    return all(is_like(f"{ANY_NUMBER}|NA|true|false", word) for word in words)
 
 
 def _could_be_one_column(sample: list[str]) -> bool:
@@ -213,9 +239,13 @@ def read_workbook(source: Source, notation: Notation) -> Grid:
             raise ValueError(f"{source.file} is not a readable xlsx workbook: {error}.") from None
 
 
-def read_parquet(source: Source) -> pa.Table:
+def read_binary(source: Source) -> pa.Table:
     from pyarrow import parquet
 
+    from expfam_bregman.cli.npy import Npy
+
+    if source.is_npy:
+        return Npy(source.file).table()
     source.file.stat()  # Arrow's message for a missing file gives no cause.
     try:
         return parquet.read_table(source.file.resolve())

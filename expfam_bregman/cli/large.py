@@ -1,4 +1,4 @@
-"""Parquet tables that stay on disk. The first rows decide how each column is read."""
+"""Parquet and .npy tables that stay on disk. The first rows decide how each column is read."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from expfam_bregman.cli.columns import Column
 from expfam_bregman.cli.layout import Sheet
+from expfam_bregman.cli.npy import Npy
 from expfam_bregman.cli.source import Source
 from expfam_bregman.cli.table import Located, Table, as_fitted, read_table
 from expfam_bregman.engine.memory import require_memory
@@ -26,7 +27,7 @@ def open_large(
     source: Source, extras: list[str], numeric: bool, expected: Collection[Any] | None, always: bool
 ) -> "LargeTable | None":
     """None if the table is better read whole."""
-    file = Parquet(source.file)
+    file = Npy(source.file) if source.is_npy else Parquet(source.file)
     n_cells = len(file) * len(file.dataset.schema)
     if not n_cells or (n_cells <= LARGE and not always):
         return None
@@ -55,7 +56,8 @@ def _head(file: Parquet) -> Sheet:
         table = pa.concat_tables(batches, promote_options="permissive")
     except pa.ArrowException as error:
         raise ValueError(f"The files disagree on the type of a column: {error}") from None
-    return Sheet(names, [c.combine_chunks() for c in table.columns], np.concatenate(lines), "row")
+    columns = [column.combine_chunks() for column in table.columns]
+    return Sheet(names, columns, np.concatenate(lines), "row", not isinstance(file, Npy))
 
 
 @dataclass(frozen=True)

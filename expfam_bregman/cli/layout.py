@@ -25,7 +25,18 @@ from expfam_bregman.cli.source import Source
 
 _SUMMARY = r"((grand|sub) ?)?(totals?|sum|summe|gesamt|totale|totaal|mean|average|overall):?"
 _VALUE = rf"[<>≤≥~($€£]? ?{ANY_NUMBER} ?[-)%€]?|{DATE}|{SPREADSHEET_ERROR}|-?inf|true|false"
-_NOT_READ = (".xls", ".ods", ".numbers", ".sav", ".dta", ".rds", ".feather", ".npy", ".zip")
+_NOT_READ: tuple[str, ...] = (
+    ".xls",
+    ".ods",
+    ".numbers",
+    ".sav",
+    ".dta",
+    ".rds",
+    ".feather",
+    ".npz",
+    ".zip",
+)
+_NOT_READ += (".json", ".jsonl", ".sas7bdat", ".rdata", ".rda", ".mat", ".pkl", ".h5")
 
 
 @dataclass(frozen=True)
@@ -49,12 +60,12 @@ def read_sheet(source: Source, notation: Notation) -> Sheet:
     suffix = source.file.suffix.lower()
     if suffix in _NOT_READ:
         raise ValueError(f"Cannot read {suffix} files. Save the table as CSV, xlsx or Parquet.")
-    if suffix in (".parquet", ".pq") or source.file.is_dir():
-        table = formats.read_parquet(source)
+    if source.is_binary:
+        table = formats.read_binary(source)
         lines = np.arange(1, len(table) + 1)
         kept = _kept(lines, source.drop_lines)
         columns = [column.combine_chunks().filter(kept) for column in table.columns]
-        sheet = Sheet(table.column_names, columns, lines[kept], "row")
+        sheet = Sheet(table.column_names, columns, lines[kept], "row", not source.is_npy)
     elif suffix in (".xlsx", ".xlsm"):
         sheet = _arrange(formats.read_workbook(source, notation), source, "row")
     else:
@@ -159,8 +170,14 @@ def _is_header(first: list[str], below: list[pa.Array], missing: tuple[str, ...]
             return True
     if any(map(is_value, first)):
         years = [cell for cell in first if is_like(r"(19|20)\d\d", cell)]
-        if words and len(first) - len(words) == len(years) > 1 and years == sorted(set(years)):
-            return True
+        if years and len(first) - len(words) == len(years) and years == sorted(set(years)):
+            if words and len(years) > 1:
+                return True
+            # No value below comes within a factor of ten.
+            small = (are_like(r"-?1?\d\d?([.,]\d*)?|", cells).all() for cells in below)
+            if len(below[0]) >= 20 and all(small):
+                tell("note", "The first row holds years. If it is data, pass --no-header.")
+                return True
         # Doses or ages may name columns, beside a word that is no value of its own column.
         return any(not recurs(j) and 2 * len(below[j].unique()) < len(below[j]) // 5 for j in words)
     return not all(map(recurs, words))

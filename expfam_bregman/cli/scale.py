@@ -48,8 +48,8 @@ class Scale:
         numeric: bool = False,
         expected: Collection[Any] | None = None,
     ) -> "Table":
-        """``source.read``, except that a large Parquet table stays on disk."""
-        if source.file.suffix.lower() in (".parquet", ".pq") or source.file.is_dir():
+        """``source.read``, except that a large Parquet or .npy table stays on disk."""
+        if source.is_binary:
             from expfam_bregman.cli.large import open_large
 
             named = [name for name in extras if name is not None]

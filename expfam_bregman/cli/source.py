@@ -20,7 +20,8 @@ class Source:
     """A command with a parameter of this type takes a file and all of these options."""
 
     file: Annotated[
-        Path, typer.Argument(help="A CSV, TSV, Parquet or xlsx file, or - for standard input.")
+        Path,
+        typer.Argument(help="A CSV, TSV, Parquet, xlsx or .npy file, or - for standard input."),
     ]
     columns: Annotated[
         list[str] | None,
@@ -64,6 +65,15 @@ class Source:
     encoding: Annotated[
         str, _option("--encoding", metavar="NAME", help="The encoding of a text file.")
     ] = "utf-8"
+
+    @property
+    def is_npy(self) -> bool:
+        return self.file.suffix.lower() == ".npy"
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether it is Parquet or .npy data, which can be read in pieces."""
+        return self.is_npy or self.file.suffix.lower() in (".parquet", ".pq") or self.file.is_dir()
 
     def read(
         self,

@@ -14,11 +14,13 @@ import pandas as pd
 
 from expfam_bregman._types import Array
 from expfam_bregman.cli.columns import DATES, IDENTIFIERS, Column
+from expfam_bregman.cli.formats import SAMPLE
 from expfam_bregman.cli.layout import Sheet, read_sheet, refuse_totals
-from expfam_bregman.cli.notation import MISSING, Notation, mark
+from expfam_bregman.cli.notation import MISSING, Notation, is_like, mark
 from expfam_bregman.cli.output import for_the_command_line, tell
 from expfam_bregman.cli.source import Source
 
+_FREQUENCY_NAME = r"counts?|freq(uency|uencies)?|n|weights?"
 _KEY_COLUMNS = 10  # Identifiers are sought among this many of the columns that are not modelled.
 
 
@@ -131,8 +133,9 @@ def read_table(
     if labels and expected is None:
         tell("note", f"Took {_listed(labels)} as labels.")
     if list(left_out) == [0] and len(columns) == 2 and not extras and _tabulates(*columns):
-        option = f"--weights {shlex.quote(chosen[0].name)}"
-        tell("note", f"If {chosen[0].name!r} counts how often each value occurs, pass {option}.")
+        _suggest_weights(chosen[0].name)
+    elif expected is None and not extras and (name := _frequencies(data)):
+        _suggest_weights(name)
     used = {column.index for column in [*chosen, *aside.values()]}
     unused = [c for c in columns if c.index not in used and c.name != sheet.unit]
     keys = {c.name: c.text.to_pandas() for c in unused[:_KEY_COLUMNS] if _identifies(c)}
@@ -178,6 +181,21 @@ def _tabulates(values: Column, counts: Column) -> bool:
     if not _identifies(values) or values.reason_to_leave_out(by_values=False):
         return False
     return not counts.holds_labels and len(counts.text) <= 100 and not (counts.numbers() % 1).any()
+
+
+def _frequencies(data: Mapping[str, Any]) -> str | None:
+    """A column that is named like frequencies, beside others whose rows never repeat."""
+    name = list(data)[-1]
+    if len(data) < 2 or not is_like(_FREQUENCY_NAME, name) or data[name].dtype != float:
+        return None
+    if any(values.dtype == float and (values % 1 > 0).any() for values in data.values()):
+        return None
+    return None if pd.DataFrame(data).iloc[:SAMPLE, :-1].duplicated().any() else name
+
+
+def _suggest_weights(name: str) -> None:
+    option = f"--weights {shlex.quote(name)}"
+    tell("note", f"If {name!r} counts how often each value occurs, pass {option}.")
 
 
 def _left_out(candidates: list[Column], labelled: set[int], numeric: bool) -> dict[int, str]:

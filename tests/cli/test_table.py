@@ -320,3 +320,30 @@ def test_plain_splitting_agrees_with_the_csv_module():
             assert rows[0] == rows[1]
             compared += 1
     assert compared > 200
+
+
+@pytest.mark.parametrize("separator", [" ", "\t", ","])
+@pytest.mark.parametrize("names", ["12345", "edcba"])
+def test_row_names_as_r_writes_them(read, separator, names):
+    rows = [
+        '3,1234.5,"male"',
+        '0,-7.25,"female"',
+        '12,987,"female"',
+        'NA,15.5,"male"',
+        '1,2,"male"',
+    ]
+    lines = ['"visits","income","sex"', *map('"{}",{}'.format, names, rows)]
+    assert_clean(read("\n".join(lines).replace(",", separator)))
+
+
+def test_a_year_above_small_numbers_is_a_name(read):
+    values = "".join(f"{i % 7}\n" for i in range(30))
+    assert read(f"2020\n{values}").frame.shape == (30, 1)
+    assert read(f"2020\n{values}950\n").frame.shape == (32, 1)
+
+
+def test_value_counts_are_not_modelled_in_silence(read, capsys):
+    read("visits,count\n2,31\n0,20\n7,4\n")
+    assert "--weights count" in capsys.readouterr().err
+    read("visits,count\n2,31\n2,20\n7,4\n")
+    assert "--weights" not in capsys.readouterr().err
