@@ -57,6 +57,9 @@ class Square(Separable):
     def bregman_formula(self, u: str, v: str) -> str:
         return self.formula(f"({u} − {v})")
 
+    def formula_in_units(self, u: str, v: str, unit: float) -> tuple[float, str]:
+        return unit**-2, self.bregman_formula(u, v)
+
 
 @dataclass(frozen=True)
 class Entropy(Separable):
@@ -91,6 +94,9 @@ class Entropy(Separable):
 
     def bregman_formula(self, u: str, v: str) -> str:
         return f"{u}·log({u}/{v}) − {u} + {v}"
+
+    def formula_in_units(self, u: str, v: str, unit: float) -> tuple[float, str]:
+        return 1 / unit, self.bregman_formula(u, v)
 
 
 @dataclass(frozen=True)
@@ -148,6 +154,9 @@ class Burg(Separable):
     def bregman_formula(self, u: str, v: str) -> str:
         return f"{u}/{v} − log({u}/{v}) − 1"
 
+    def formula_in_units(self, u: str, v: str, unit: float) -> tuple[float, str]:
+        return 1.0, self.bregman_formula(u, v)
+
 
 @dataclass(frozen=True)
 class BurgConjugate(Burg):
@@ -201,6 +210,9 @@ class BinaryEntropy(Separable):
 
     def bregman_formula(self, u: str, v: str) -> str:
         return f"{u}·log({u}/{v}) + (1 − {u})·log((1 − {u})/(1 − {v}))"
+
+    def formula_in_units(self, u: str, v: str, unit: float) -> tuple[float, str]:
+        return 1 / unit, self.bregman_formula(u, v).replace("(1 −", f"({unit:g} −")
 
 
 @dataclass(frozen=True)
@@ -266,6 +278,9 @@ class BoseEntropy(Separable):
 
     def bregman_formula(self, u: str, v: str) -> str:
         return f"{u}·log({u}/{v}) − (1 + {u})·log((1 + {u})/(1 + {v}))"
+
+    def formula_in_units(self, u: str, v: str, unit: float) -> tuple[float, str]:
+        return 1 / unit, self.bregman_formula(u, v).replace("(1 +", f"({unit:g} +")
 
 
 @dataclass(frozen=True)

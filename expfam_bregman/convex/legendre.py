@@ -119,6 +119,10 @@ class Separable(Legendre):
                 gap[suspect] = np.where(agrees, integral, gap[suspect])
         return np.maximum(gap, 0.0)
 
+    def formula_in_units(self, u: str, v: str, unit: float) -> tuple[float, str]:
+        """The divergence of u/unit from v/unit, as a factor and a text."""
+        return 1.0, self.bregman_formula(f"({u}/{unit:g})", f"({v}/{unit:g})")
+
     def bregman_in_units(self, u: Array, v: Array, unit: float | Array) -> Array:
         """The divergence of u/unit from v/unit. Overrides subtract first, which keeps digits."""
         return self.bregman(u / unit, v / unit)
@@ -276,13 +280,15 @@ class Scaled(Separable):
 
     def formula(self, x: str) -> str:
         offset = f" {'+' if self.offset > 0 else '−'} {abs(self.offset):g}" if self.offset else ""
-        return self._times(self.base.formula(self._over(x))) + offset
+        argument = x if self.inner == 1 else f"({x}/{self.inner:g})"
+        return _times(self.outer, self.base.formula(argument)) + offset
 
     def bregman_formula(self, u: str, v: str) -> str:
-        return self._times(self.base.bregman_formula(self._over(u), self._over(v)))
+        if self.inner == 1:
+            return _times(self.outer, self.base.bregman_formula(u, v))
+        factor, text = self.base.formula_in_units(u, v, self.inner)
+        return _times(self.outer * factor, text)
 
-    def _over(self, x: str) -> str:
-        return x if self.inner == 1 else f"({x}/{self.inner:g})"
 
-    def _times(self, text: str) -> str:
-        return text if self.outer == 1 else f"{self.outer:g}·[{text}]"
+def _times(factor: float, text: str) -> str:
+    return text if f"{factor:g}" == "1" else f"{factor:g}·[{text}]"
