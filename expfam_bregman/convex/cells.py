@@ -72,5 +72,6 @@ def require_within(
     if value < 0 <= domain.low:
         message = f"Negative values in data. {message}"
     elif value == 0 == domain.low:
-        message += " Add a small positive floor, or choose a model that allows zeros, such as 'kl'."
+        message += " Add a small positive floor, or choose a model that allows zeros"
+        message += ", such as 'kl'." if "divergence" in subject else "."
     raise ValueError(message)

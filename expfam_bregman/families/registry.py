@@ -41,6 +41,8 @@ def family(spec: Family | str, **options: Any) -> Family:
     """
     if isinstance(spec, Family) and not options:
         return spec
+    if isinstance(spec, type) and issubclass(spec, Family):
+        return spec(**options)
     return _build("family", FAMILIES, spec, options)
 
 

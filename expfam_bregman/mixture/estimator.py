@@ -38,8 +38,8 @@ class Mixture(FittedMixture):
     n_init : int or "auto"
         "auto" races starts, and rearranges the best fit, until that finds nothing better.
     init : "k-means++", array (n_components, n_means) or dict
-        Means to start from, or a dict that adds "weights" and, for a single family, any of
-        "covariances", "shapes" and "sizes". A given start is the only one.
+        Means to start from with equal weights, or a dict that adds "weights" and, for a single
+        family, any of "covariances", "shapes" and "sizes". A given start is the only one.
     max_iter : int
         The most passes over all rows.
     tol : float
@@ -116,6 +116,8 @@ class Mixture(FittedMixture):
         checkpoint: str | os.PathLike[str] | None = None,
     ) -> Self:
         """Fit to an array, a sparse matrix or a data frame (n, d), in which NaN marks a gap.
+
+        ``y`` is ignored, as in scikit-learn, so pass ``sample_weight`` by name.
 
         Weights count as repeated rows. ``exposure`` multiplies the means of counts, ``trials`` is a
         binomial's number of trials, and ``censored`` is true where an exponential time ended before

@@ -181,13 +181,20 @@ class FittedMixture(DensityMixin, BaseEstimator):
         criteria = self.criteria(X, sample_weight, **extras)
         return criteria["log_likelihood"] / criteria["n"]
 
-    def bic(self, X: Any, sample_weight: PerRow = None, **extras: PerRow) -> float:
-        """−2·log-likelihood + parameters·log n. Lower is better, as for ``aic`` and ``icl``."""
-        return self.criteria(X, sample_weight, **extras)["bic"]
+    def _criterion(self, name: str, X: Any, **per_row: PerRow) -> float:
+        if _has_rows(X, *per_row.values()):
+            return self.criteria(X, **per_row)[name]
+        self.model_.family.require_normalized(name)
+        n, total = self.survey_.total, self.log_likelihood_
+        return information_criteria(self.n_parameters_, n, total, 0.0)[name]
 
-    def aic(self, X: Any, sample_weight: PerRow = None, **extras: PerRow) -> float:
-        """−2·log-likelihood + 2·parameters."""
-        return self.criteria(X, sample_weight, **extras)["aic"]
+    def bic(self, X: Any = None, sample_weight: PerRow = None, **extras: PerRow) -> float:
+        """−2·log-likelihood + parameters·log n, of the fitted rows by default. Lower is better."""
+        return self._criterion("bic", X, sample_weight=sample_weight, **extras)
+
+    def aic(self, X: Any = None, sample_weight: PerRow = None, **extras: PerRow) -> float:
+        """−2·log-likelihood + 2·parameters, of the fitted rows by default."""
+        return self._criterion("aic", X, sample_weight=sample_weight, **extras)
 
     def icl(self, X: Any, sample_weight: PerRow = None, **extras: PerRow) -> float:
         """BIC plus twice the entropy of the memberships, which favours separate components."""
@@ -207,20 +214,16 @@ class FittedMixture(DensityMixin, BaseEstimator):
         [4.0, 1.0]
         """
         model, alpha = self.model_, check_number(alpha, "alpha", UNIT.interior)
-        if X is not None:
+        if _has_rows(X, sample_weight, *extras.values()):
             source = self.read(X, sample_weight=sample_weight, **extras)
             errors = errors_on(model, self.theta_, source)
-        elif sample_weight is not None or any(value is not None for value in extras.values()):
-            raise ValueError("Weights and extras belong to rows, so pass X with them.")
         elif (kept := self._errors()) is None:
             raise ValueError("This model has kept no standard errors. Pass X.")
         else:
             errors = kept
         facts = {"Converged": "yes" if self.converged_ else "no"}
         if model.family.normalized:
-            n, total = model.survey.total, self.log_likelihood_
-            criteria = information_criteria(self.n_parameters_, n, total, 0.0)
-            shown = {"Log-likelihood": total, "AIC": criteria["aic"], "BIC": criteria["bic"]}
+            shown = {"Log-likelihood": self.log_likelihood_, "AIC": self.aic(), "BIC": self.bic()}
             facts = {name: f"{value:.3f}" for name, value in shown.items()} | facts
         return summarize(model, self.theta_, errors, alpha, facts)
 
@@ -261,6 +264,12 @@ class FittedMixture(DensityMixin, BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return "theta_" in vars(self)
+
+
+def _has_rows(X: Any, *per_row: PerRow) -> bool:
+    if X is None and any(values is not None for values in per_row):
+        raise ValueError("Weights and extras belong to rows, so pass X with them.")
+    return X is not None
 
 
 def information_criteria(

@@ -145,9 +145,10 @@ class Starts:
         return theta
 
     def around(self, theta: Array) -> Array:
-        """A start that keeps the means of θ, and fits the rest to the rows nearest each."""
+        """A start with the means of θ, equal weights, and the spread of the nearest rows."""
         scores = Plan(self.model, theta).scores(self.rows)
         start = self.fitted(nearest(-scores.transpose(2, 0, 1)))
         for fitted, given in zip(*map(self.model.unpack, (start, theta)), strict=True):
             fitted["means"][...] = given["means"]
+        start[..., 0] = 1 / self.k
         return self.model.constrain(start)
