@@ -1,6 +1,6 @@
 """Default fits of every family, summaries and selection, beside plain NumPy or scikit-learn.
 
-Run ``python -m benchmarks.fits [rows ...] [word ...]``. Words choose the cases that contain them.
+Run ``python -m benchmarks.fits [rows ...] [case ...]``, with cases named as in its table.
 """
 
 import sys
@@ -79,11 +79,11 @@ def cases(n: int) -> Iterator[Case]:
     counts, spread = CELLS[eb.Poisson()], CELLS[eb.NegativeBinomial()]
     exposure = np.random.default_rng(0).uniform(0.5, 2, n)
     negative = partial(_sides, "negative_binomial", plain.negative_binomial)
-    yield (
-        "negative_binomial, exposure",
-        lambda: negative(_table(n, spread, D, exposure[:, None]), exposure=exposure),
-    )
-    if n <= 200_000:
+    if n <= 200_000:  # Beyond that, the plain versions take too long.
+        yield (
+            "negative_binomial, exposure",
+            lambda: negative(_table(n, spread, D, exposure[:, None]), exposure=exposure),
+        )
         yield "negative_binomial, 40 columns", lambda: negative(_table(n, spread, 40))
     narrow = partial(_table, n, lambda m: stats.gamma(1e6, scale=m / 1e6))
     yield "gamma, shape of a million", lambda: _sides("gamma", plain.gamma, narrow())
@@ -122,9 +122,9 @@ def _select(X: np.ndarray) -> tuple[Any, Any]:
 
 def rows(n: int, words: list[str]) -> Iterator[list[str]]:
     for name, prepare in cases(n):
-        if not words or any(word in name for word in words):
+        if not words or name in words:
             (own, reached), (peer, theirs) = (best_time(job, 3, 1.0) for job in prepare())
-            times = f"{1e3 * own:,.1f}", f"{1e3 * peer:,.1f}", f"{peer / own:.2g}×"
+            times = f"{1e3 * own:,.1f}", f"{1e3 * peer:,.1f}", f"{peer / own:.2f}×"
             yield [f"{n:,}", name, *times, f"{reached:.9g}", f"{theirs:.9g}"]
 
 

@@ -1,7 +1,8 @@
 """Every operation on a fitted mixture or clustering, beside scikit-learn or plain NumPy and SciPy.
 
-Run ``python -m benchmarks.operations [rows ...]``. It prints the worst case of each operation over
-all families, dense and sparse, and with ``--all`` every case.
+Run ``python -m benchmarks.operations [rows ...] [part ...]``. A part is a family's name, "storage"
+or "clustering". It prints the worst case of each operation, dense and sparse, and with ``--all``
+every case.
 """
 
 import pickle
@@ -84,11 +85,13 @@ def _pickle(model: Any, path: Path) -> None:
         pickle.dump(model, stream)
 
 
-def mixture_jobs(n: int, folder: Path) -> Iterator[tuple[str, str, Job, Job]]:
+def mixture_jobs(n: int, parts: list[str]) -> Iterator[tuple[str, str, Job, Job]]:
     rng = np.random.default_rng(n)
     means = np.exp(1.2 * rng.standard_normal((K, D)))
     labels = rng.integers(K, size=n)
     for family, frozen in CELLS.items():
+        if family.name not in parts:
+            continue
         X = frozen(means[labels]).rvs(random_state=rng).astype(float)
         model = eb.Mixture(K, family, n_init=2, random_state=0).fit(X[:5000])
         name = getattr(family, "covariance", family.name)
@@ -118,6 +121,11 @@ def mixture_jobs(n: int, folder: Path) -> Iterator[tuple[str, str, Job, Job]]:
             partial(model.sample, n),
             lambda f=frozen: f(means[rng.choice(K, n, p=[1 / K] * K)]).rvs(random_state=rng),
         )
+
+
+def storage_jobs(n: int, folder: Path) -> Iterator[tuple[str, str, Job, Job]]:
+    rng = np.random.default_rng(n)
+    X = rng.gamma(_SHAPE, np.exp(rng.standard_normal((K, D)))[rng.integers(K, size=n)])
     model = eb.Mixture(K, "gamma", n_init=1, random_state=0).fit(X)
     file, pickled = folder / "model.json", folder / "model.pickle"
     yield (
@@ -162,10 +170,11 @@ def clustering_jobs(n: int) -> Iterator[tuple[str, str, Job, Job]]:
     yield "divergence", "kl", ours, lambda: kl_div(dense, centers[0]).sum(axis=1)
 
 
-def rows(n: int, every: bool) -> Iterator[list[str]]:
+def rows(n: int, parts: list[str], every: bool) -> Iterator[list[str]]:
     results: dict[str, list[tuple[float, float, str]]] = {}
     with tempfile.TemporaryDirectory() as folder:
-        for jobs in mixture_jobs(n, Path(folder)), clustering_jobs(n):
+        others = {"storage": storage_jobs(n, Path(folder)), "clustering": clustering_jobs(n)}
+        for jobs in mixture_jobs(n, parts), *(others[name] for name in others if name in parts):
             for operation, case, *sides in jobs:
                 own, peer = (1e3 * best_time(job, 7, 0.3)[0] for job in sides)
                 results.setdefault(operation, []).append((own, peer, case))
@@ -178,6 +187,8 @@ def rows(n: int, every: bool) -> Iterator[list[str]]:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    sizes = [int(word) for word in sys.argv[1:] if word != "--all"] or [200, 20_000, 2_000_000]
+    sizes = [int(word) for word in sys.argv[1:] if word.isdigit()] or [200, 20_000, 2_000_000]
+    known = [*(family.name for family in CELLS), "storage", "clustering"]
+    parts = [word for word in sys.argv[1:] if word in known] or known
     header = ["rows", "operation", "mean speed-up", "worst case", "ours, ms", "theirs, ms"]
-    print_table(header, (row for n in sizes for row in rows(n, "--all" in sys.argv)))
+    print_table(header, (row for n in sizes for row in rows(n, parts, "--all" in sys.argv)))
