@@ -5,22 +5,21 @@ method runs on the convex dual J(λ) = Σ w·φ*(θ) − λ·a.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import LinAlgError, cho_solve, cholesky, solve_triangular
-from scipy.optimize import Bounds, minimize, nnls
-from scipy.sparse.linalg import LinearOperator, cg
 
 from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.design import Design
 from expfam_bregman.convex.legendre import Separable
+from expfam_bregman.convex.quadratic import quadratic_step
 
 _EPS = np.finfo(float).eps
 # With more features than this the Hessian is never formed.
 _DIRECT_LIMIT = 1000
-# Added to a Hessian of unit diagonal, so that redundant features do no harm.
-_RIDGE = 1e-13
+# Nor with more than this, if a rough answer will do: a few conjugate gradients give that.
+_ROUGH_DIRECT_LIMIT, _ROUGH = 200, 1e-5
 # A residual this small that has stopped falling is rounding error.
 _NOISE = 1e-12
 
@@ -70,10 +69,11 @@ def project_forward(
     design = features if isinstance(features, Design) else Design(features)
     dual, (n_cells, n_features) = generator.conjugate, design.shape
     target = np.asarray(moments, dtype=float)
-    bounded = np.zeros(n_features, bool) if at_most is None else np.asarray(at_most, dtype=bool)
+    bounded = None if at_most is None else np.asarray(at_most, dtype=bool)
     multipliers = np.zeros(n_features) if start is None else np.array(start, dtype=float)
-    multipliers = np.where(bounded, np.minimum(multipliers, 0.0), multipliers)
-    w = np.broadcast_to(np.asarray(1.0 if weights is None else weights, dtype=float), n_cells)
+    if bounded is not None:
+        multipliers = np.where(bounded, np.minimum(multipliers, 0.0), multipliers)
+    w = np.full(n_cells, 1.0 if weights is None else weights, dtype=float)
     natural = natural0 + design.combine(multipliers)
 
     live = (w > 0) & ~np.isinf(natural)
@@ -83,37 +83,129 @@ def project_forward(
             pinned = np.where(live | (w == 0), 0.0, w * dual.gradient(natural))
             target, w = target - design.moments(pinned), w * live
             natural = np.where(live, natural, dual.domain.inner_point)
-        point = dual.gradient(natural)
-        if not (_inside(dual, natural) and np.isfinite(point).all()):
+        at = Iterate(multipliers, natural, dual.gradient(natural))
+        if not (is_interior(dual, natural) and np.isfinite(at.point).all()):
             raise ValueError(
                 f"The start lies outside the domain of the {generator.name!r} divergence: natural "
                 f"coordinates must be in {dual.domain} and give a finite point. Start from zeros."
             )
-        n_iter, previous = 0, np.inf
+        newton = Newton(generator, design, target, w, bounded, tol, None if everywhere else live)
+        n_iter = 0
         while True:
-            gap = design.moments(w * point) - target
-            slack = bounded & (multipliers == 0) & (gap < 0)
-            residual = relative_residual(design, np.where(slack, 0.0, gap), target, point, w)
-            if not residual > tol or n_iter == max_iter or previous <= residual < _NOISE:
+            gap, residual = newton.measure(at)
+            if not residual > tol or n_iter == max_iter or at.residual_before <= residual < _NOISE:
                 break
-            previous = residual
-            room = np.where(bounded, -multipliers, np.inf)
-            direction = _newton(design, w * dual.curvature(natural), w, gap, room, residual)
-            change = design.combine(direction) if everywhere else design.combine(direction) * live
-            longest = np.min(room / direction, where=direction > 0, initial=np.inf)
-            step = _line_search(dual, natural, point, change, w, gap @ direction, longest)
-            if step is None:
+            if (moved := newton.step(at, gap, residual)) is None:
                 break
-            # Updating θ itself keeps its digits where θ₀ and F·λ nearly cancel.
-            length, natural, point = step
-            arrived = length * direction >= room * (1 - 4 * _EPS)
-            multipliers = np.where(arrived, 0.0, multipliers + length * direction)
-            n_iter += 1
+            at, n_iter = moved, n_iter + 1
+        multipliers, natural, point = at[:3]
         if not everywhere:
             natural = np.where(live, natural, natural0 + design.combine(multipliers))
             inside = np.nextafter([dual.domain.low, dual.domain.high], dual.domain.inner_point)
             point = dual.gradient(np.where(np.isinf(natural), natural, np.clip(natural, *inside)))
     return ForwardProjection(multipliers, natural, point, residual, residual <= tol, n_iter)
+
+
+class Iterate(NamedTuple):
+    """λ, θ and g(θ). Updating θ itself keeps its digits where θ₀ and F·λ nearly cancel.
+
+    The rest recalls the last step: the residual before it, the point that its linear model set out
+    from, and the one that it aimed at, which has the moments but may lie outside the domain.
+    """
+
+    multipliers: Array
+    natural: Array
+    point: Array
+    residual_before: float = np.inf
+    aim: tuple[Array, Array] | None = None
+
+
+class Newton:
+    """Single steps on the dual, for callers that hold floating-point warnings off.
+
+    The arguments are those of ``project_forward``. Only the cells that are ``live`` move.
+    """
+
+    def __init__(
+        self,
+        generator: Separable,
+        design: Design,
+        target: Array,
+        w: Array,
+        at_most: Array | None,
+        tol: float,
+        live: Array | None = None,
+    ) -> None:
+        self.generator, self.dual, self.design = generator, generator.conjugate, design
+        self.target, self.w, self.at_most, self.tol, self.live = target, w, at_most, tol, live
+
+    def measure(self, at: Iterate) -> tuple[Array, float]:
+        """The gradient of the dual, and the relative residual."""
+        gap = missed = self.design.moments(self.w * at.point) - self.target
+        if self.at_most is not None:
+            missed = np.where(self.at_most & (at.multipliers == 0) & (gap < 0), 0.0, gap)
+        return gap, relative_residual(self.design, missed, self.target, at.point, self.w)
+
+    def step(
+        self, at: Iterate, gap: Array, residual: float, ill_conditioned: bool = False
+    ) -> Iterate | None:
+        """A point where the dual is lower, or None if there is none to be found."""
+        origin, slopes = self._linearise(at, residual)
+        room = np.full(len(gap), np.inf)
+        if self.at_most is not None:
+            room = np.where(self.at_most, -at.multipliers, room)
+        direct = len(gap) <= (_ROUGH_DIRECT_LIMIT if self.tol > _ROUGH else _DIRECT_LIMIT)
+        accuracy = None if direct else min(0.01, residual**0.5)
+        curvature, damping = self.w * slopes, self._damping(at)
+        direction = quadratic_step(
+            self.design, curvature, damping, self.w, gap, room, accuracy, ill_conditioned
+        )
+        change, longest = self.design.combine(direction), np.inf
+        if self.live is not None:
+            change *= self.live
+        if self.at_most is not None:
+            longest = np.min(room / direction, where=direction > 0, initial=np.inf)
+        noise = float(8 * _EPS * (np.abs(self.target) @ np.abs(direction)))
+        found = _line_search(self.dual, at, change, self.w, float(gap @ direction), noise, longest)
+        if found is None:
+            return None
+        length, natural, point = found
+        multipliers = at.multipliers + length * direction
+        if self.at_most is not None:
+            multipliers[length * direction >= room * (1 - 4 * _EPS)] = 0.0
+        return Iterate(multipliers, natural, point, residual, (origin, at.point + slopes * change))
+
+    def _linearise(self, at: Iterate, residual: float) -> tuple[Array, Array]:
+        """A point and the slopes of g towards it: tangents, as long as those make good progress.
+
+        A tangent misleads next to a pole, a kink or a plateau of g. The secant to where the last
+        step aimed does not. Under Itakura-Saito this is the primal-dual interior-point step.
+        """
+        origin, slopes = at.point, self.dual.curvature(at.natural)
+        if at.aim is not None and residual > at.residual_before / 4:
+            (before, aim), domain = at.aim, self.generator.domain
+            ends = (before + 0.99 * (end - before) for end in (domain.low, domain.high))
+            origin = np.clip(aim, *ends)
+            run = at.natural - self.generator.gradient(origin)
+            secants = (at.point - origin) / run
+            sound = (np.abs(run) > 1e-6 * np.abs(at.natural)) & (secants > 0)
+            sound &= np.abs(at.point - origin) > 1e-9 * np.abs(origin)
+            slopes = np.where(sound, secants, slopes)
+        return origin, np.where(np.isfinite(slopes), slopes, 0.0)
+
+    def _damping(self, at: Iterate) -> Array | float:
+        """What keeps rounding alone from making huge steps.
+
+        Next to an end of the domain other than zero, a cell loses its curvature but keeps its
+        rounding error. It then counts for a trace of the curvature that it would have inside.
+        """
+        domain = self.generator.domain
+        if not (0 < abs(domain.low) < np.inf or 0 < abs(domain.high) < np.inf):
+            return 0.0
+        inner = np.array(domain.inner_point)
+        size = max(abs(end) for end in (domain.low, domain.high) if np.isfinite(end))
+        trace = max(0.01 * self.tol, 4 * _EPS) / (size * self.generator.curvature(inner))
+        return trace * self.design.sizes(self.w * np.abs(at.point), 2)
 
 
 def relative_residual(design: Design, gap: Array, target: Array, point: Array, w: Array) -> float:
@@ -124,106 +216,34 @@ def relative_residual(design: Design, gap: Array, target: Array, point: Array, w
         # The terms of a zero moment may all vanish with it: measure it against a typical cell.
         typical = design.sizes(w) * (mass.sum() / w.sum())
         size = np.where(target == 0, np.maximum(size, typical), size)
-    return float(np.max(np.abs(gap) / np.where(gap == 0, 1.0, size), initial=0.0))
+    return float((np.abs(gap) / np.where(gap == 0, 1.0, size)).max(initial=0.0))
 
 
-def _inside(dual: Separable, natural: Array) -> bool:
-    return bool(dual.domain.interior.contains([natural.min(), natural.max()]).all())
-
-
-def _newton(
-    design: Design, curvature: Array, w: Array, gap: Array, room: Array, residual: float
-) -> Array:
-    """The step d ≤ ``room`` that minimises the quadratic model of the dual."""
-    curvature = np.where(np.isfinite(curvature), curvature, 0.0)
-    hessian = design.gram(curvature) if len(gap) <= _DIRECT_LIMIT else None
-    diagonal = design.sizes(curvature, 2) if hessian is None else hessian.diagonal()
-    flat = diagonal < np.finfo(float).tiny
-    if flat.any():
-        # No curvature to go by, as where a generator clips: guess, and let the line search decide.
-        guess = design.sizes(w, 2) * (curvature.sum() / w.sum() or 1.0)
-        diagonal = np.where(flat, np.where(guess > 0, guess, 1.0), diagonal)
-    unit = 1 / np.sqrt(diagonal)
-    size = np.abs(gap * unit).max()
-    gradient, room = gap * unit / size, room / unit / size
-    if not np.isfinite(gradient).all():
-        return np.zeros(len(gap))
-    if hessian is not None:
-        return size * unit * _solve_directly(hessian * unit * unit[:, None], gradient, room)
-    ridge = np.where(flat, 1.0, 1e-10)
-
-    def product(d: Array) -> Array:
-        return unit * design.moments(curvature * design.combine(unit * d)) + ridge * d
-
-    operator = LinearOperator((len(gap),) * 2, product, dtype=float)
-    return size * unit * _solve_iteratively(operator, gradient, room, min(0.01, residual**0.5))
-
-
-def _solve_directly(hessian: Array, gradient: Array, room: Array) -> Array:
-    bounded = np.isfinite(room)
-    if not bounded.any():
-        return -cho_solve((_factor(hessian), False), gradient, check_finite=False)
-    # With the free features first, the factor's last block is a problem in the bounded ones alone.
-    order, n_free = np.argsort(bounded, kind="stable"), int((~bounded).sum())
-    factor = _factor(hessian[np.ix_(order, order)], 1e3 * _RIDGE)
-    right = -solve_triangular(factor, gradient[order], trans="T")
-    corner, limit = factor[n_free:, n_free:], room[order[n_free:]]
-    tail = np.linalg.solve(corner, right[n_free:])
-    if (tail > limit).any():
-        unused = nnls(corner, corner @ limit - right[n_free:], maxiter=30 * len(limit))[0]
-        # Solve again for the features that are off their bound: limit − unused loses digits.
-        loose, tail = unused > 0, limit.copy()
-        rest = right[n_free:] - corner[:, ~loose] @ limit[~loose]
-        tail[loose] = np.minimum(np.linalg.lstsq(corner[:, loose], rest)[0], limit[loose])
-    head = np.linalg.solve(
-        factor[:n_free, :n_free], right[:n_free] - factor[:n_free, n_free:] @ tail
-    )
-    return np.concatenate([head, tail])[np.argsort(order)]
-
-
-def _factor(hessian: Array, ridge: float = _RIDGE) -> Array:
-    """The upper Cholesky factor, with the least ridge that rounding allows."""
-    np.fill_diagonal(hessian, 1 + ridge)
-    try:
-        return cholesky(hessian, check_finite=False)
-    except LinAlgError:
-        return _factor(hessian, 100 * ridge)
-
-
-def _solve_iteratively(
-    hessian: LinearOperator, gradient: Array, room: Array, accuracy: float
-) -> Array:
-    if np.isinf(room).all():
-        return cg(hessian, -gradient, rtol=accuracy, maxiter=1000)[0]
-    size = np.abs(np.minimum(-gradient, room)).max() or 1.0
-
-    def model(d: Array) -> tuple[float, Array]:
-        slope = hessian @ d + gradient / size
-        return d @ (slope + gradient / size) / 2, slope
-
-    options = {"gtol": max(accuracy, 1e-4), "ftol": 0.0, "maxiter": 1000}
-    bounds = Bounds(-np.inf, room / size)
-    zeros = np.zeros(len(room))
-    return size * minimize(model, zeros, jac=True, bounds=bounds, options=options).x
+def is_interior(dual: Separable, natural: Array) -> bool:
+    domain = dual.domain
+    return bool(domain.low < natural.min() and natural.max() < domain.high)
 
 
 def _line_search(
     dual: Separable,
-    natural: Array,
-    point: Array,
+    at: Iterate,
     change: Array,
     w: Array,
     slope: float,
+    noise: float,
     longest: float,
 ) -> tuple[float, Array, Array] | None:
-    """A step length that lowers the dual, with the new θ and g(θ). None if there is none."""
+    """A step length that lowers the dual, with the new θ and g(θ). None if there is none.
+
+    ``noise`` is the rounding error of the dual's ``slope`` along the step.
+    """
     if not -np.inf < slope < 0 or not np.isfinite(change).all():
         return None
-    pull = w * change
+    natural, point, pull = at.natural, at.point, w * change
 
     def attempt(length: float) -> tuple[Array, Array, float]:
         moved = natural + length * change
-        if not _inside(dual, moved):
+        if not is_interior(dual, moved):
             return moved, point, np.inf
         reached = dual.gradient(moved)
         return moved, reached, slope + pull @ (reached - point)
@@ -246,7 +266,7 @@ def _line_search(
     if length == 1 and end_slope < 0.25 * slope:
         while 2 * length <= min(longest, 2.0**40):
             further = attempt(2 * length)
-            if not end_slope < further[2] < 1e-6 * slope:
+            if not end_slope < further[2] < min(1e-6 * slope, -noise):
                 break
             length, (moved, reached, end_slope) = 2 * length, further
     return length, moved, reached

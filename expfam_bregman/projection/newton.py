@@ -1,35 +1,34 @@
 """One Newton step on the dual, by way of the forward projection."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from itertools import count
 
 import numpy as np
 from scipy import sparse
 
 from expfam_bregman._types import Array
-from expfam_bregman.convex.forward import project_forward
-from expfam_bregman.convex.generators import Square
+from expfam_bregman.convex.design import Design
+from expfam_bregman.convex.forward import Iterate, Newton
 from expfam_bregman.convex.legendre import Legendre, Separable
+from expfam_bregman.convex.quadratic import quadratic_step
 from expfam_bregman.convex.spectral import Spectral, unflatten
 from expfam_bregman.projection.system import System
 
+Step = Callable[[Array, Array], tuple[Array, Array]]
+
 _EPS = np.finfo(float).eps
+_MANY_STEPS = 20  # A run that takes more is taken to be ill-conditioned.
+_STAGE = 4.0  # The factor by which a shrunken target grows.
 
 
-def newton_step(
-    generator: Legendre, system: System, natural: Array, multipliers: Array
-) -> tuple[Array, Array]:
-    """New natural coordinates and multipliers; the old ones if no step makes progress."""
-    if not isinstance(generator, Separable):
-        return _coupled_step(generator.conjugate, system, natural, multipliers)
-    # Equalities restart from zero, so that θ is not taken apart and put together for nothing.
-    held = np.where(system.at_most, multipliers, 0.0)
-    base = natural + held @ system.A
-    if not is_inside(generator.conjugate, base - held @ system.A):
-        return natural, multipliers
-    found = project_forward(
-        generator, system.design, system.b, base, None, -held, 0.0, 1, system.at_most
-    )
-    return found.natural, (multipliers - held) - found.multipliers
+def newton_steps(generator: Legendre, system: System) -> Step:
+    """Each call gives new natural coordinates and multipliers; the old ones if nothing is gained.
+
+    A call learns from the one before it which linear model to trust.
+    """
+    if isinstance(generator, Separable):
+        return _SeparableSteps(generator, system)
+    return _CoupledSteps(generator, system)
 
 
 def is_inside(dual: Legendre, natural: Array) -> bool:
@@ -40,51 +39,80 @@ def is_inside(dual: Legendre, natural: Array) -> bool:
     return bool(np.isfinite(natural).all() and np.isfinite(dual.value(natural)).all())
 
 
-def _coupled_step(
-    dual: Legendre, system: System, natural: Array, multipliers: Array
-) -> tuple[Array, Array]:
-    """A step for a generator that couples its coordinates.
+class _SeparableSteps:
+    def __init__(self, generator: Separable, system: System) -> None:
+        at_most, w = system.at_most if system.at_most.any() else None, np.ones(system.A.shape[1])
+        self._newton = Newton(generator, system.design, system.b, w, at_most, 0.0)
+        self._last: Iterate | None = None
+        self._steps = count()
 
-    Short steps towards a far target end up crawling along the curved edge of the cone. So where the
-    step is short, a nearer target on the way is reached first.
+    def __call__(self, natural: Array, multipliers: Array) -> tuple[Array, Array]:
+        newton, at = self._newton, self._last
+        if at is None or at.natural is not natural:
+            at = Iterate(-multipliers, natural, newton.dual.gradient(natural))
+        self._last = newton.step(at, *newton.measure(at), next(self._steps) > _MANY_STEPS)
+        at = self._last or at
+        return at.natural, -at.multipliers
+
+
+class _CoupledSteps:
+    """Steps for a generator that couples its coordinates.
+
+    Where g has a pole, as under LogDet, steps towards a far target end up crawling along the curved
+    edge of the cone. Then the target is shrunk and let grow again, which is the barrier method.
     """
-    moved, reached, length = _damped_step(dual, system, natural, multipliers)
-    if not 0 < length < 0.1:
-        return moved, reached
-    gap = system.A @ dual.gradient(natural) - system.b
-    gap[system.at_most & (multipliers == 0) & (gap < 0)] = 0.0
-    nearer = replace(system, b=system.b + (1 - 8 * length) * gap)
-    for _ in range(20):
-        natural, multipliers, length = _damped_step(dual, nearer, natural, multipliers)
-        if length in (0, 1):
-            break
-    return natural, multipliers
+
+    def __init__(self, generator: Legendre, system: System) -> None:
+        self.dual, self.b, self.at_most = generator.conjugate, system.b, system.at_most
+        self.A = system.A.toarray() if sparse.issparse(system.A) else system.A
+        self._has_pole = isinstance(self.dual, Spectral) and self.dual.scalar.domain.high == 0
+        self._n_steps, self._first_size = 0, 0.0
+
+    def __call__(self, natural: Array, multipliers: Array) -> tuple[Array, Array]:
+        self._first_size = self._first_size or np.abs(self.dual.gradient(natural)).max()
+        natural, multipliers, centred = self._damped(self.b, natural, multipliers)
+        if centred or not self._has_pole or self._n_steps != _MANY_STEPS:
+            return natural, multipliers
+        growth = np.abs(self.dual.gradient(natural)).max() / self._first_size
+        for stage in range(int(np.log(max(growth, 1.0)) / np.log(_STAGE)) + 2, -1, -1):
+            for _ in range(_MANY_STEPS):
+                target = self.b / _STAGE**stage
+                natural, multipliers, centred = self._damped(target, natural, multipliers)
+                if centred:
+                    break
+        return natural, multipliers
+
+    def _damped(self, b: Array, natural: Array, multipliers: Array) -> tuple[Array, Array, bool]:
+        """One step towards ``b``, and whether it was the last that is far from exact."""
+        self._n_steps += 1
+        point, F = self.dual.gradient(natural), _hessian_root(self.dual, natural, self.A)
+        if not np.isfinite(F).all():
+            return natural, multipliers, True
+        gap, room = self.A @ point - b, np.where(self.at_most, multipliers, np.inf)
+        ones, slow = np.ones(F.shape[1]), self._n_steps > _MANY_STEPS
+        direction = quadratic_step(Design(F.T), ones, 0.0, ones, gap, room, None, slow)
+        change = direction @ self.A
+        length = _step_length(self.dual, natural, point, change, gap @ direction)
+        released = length * direction >= room * (1 - 4 * _EPS)
+        multipliers = np.where(released, 0.0, multipliers - length * direction)
+        # Newton's decrement, which under LogDet has no units.
+        centred = not length or np.sum((direction @ F) ** 2) < 0.1
+        return natural + length * change, multipliers, bool(centred)
 
 
-def _damped_step(
-    dual: Legendre, system: System, natural: Array, multipliers: Array
-) -> tuple[Array, Array, float]:
-    """The quadratic model is the dual of a squared-loss projection, with F·Fᵀ as its Hessian."""
-    A = system.A.toarray() if sparse.issparse(system.A) else system.A
-    point = dual.gradient(natural)
-    gap, F = A @ point - system.b, _hessian_root(dual, natural, A)
-    if not np.isfinite(F).all():
-        return natural, multipliers, 0.0
-    held = np.where(system.at_most, multipliers, 0.0)
-    model = project_forward(Square(0.5), F.T, -gap, held @ F, None, -held, 0.0, 1, system.at_most)
-    direction = -model.multipliers - held
-    change, fall, before = direction @ A, gap @ direction, dual.value(natural).sum()
+def _step_length(
+    dual: Legendre, natural: Array, point: Array, change: Array, slope: float
+) -> float:
+    """How much of ``change`` to add so that the dual falls; zero if none does."""
+    before, length = dual.value(natural).sum(), 1.0
     rounding = 16 * _EPS * (abs(before) + np.abs(natural) @ np.abs(point))
-    length = 1.0
-    while fall > 0 and not np.array_equal(moved := natural - length * change, natural):
+    while length and slope < 0 and not np.array_equal(moved := natural + length * change, natural):
         if is_inside(dual, moved):
-            rise = dual.value(moved).sum() - before + length * (change @ point)
-            if rise <= 0.9 * length * fall + rounding:
-                return moved, multipliers + length * direction, length
+            rise = dual.value(moved).sum() - before - length * (change @ point)
+            if rise <= -0.9 * length * slope + rounding:
+                return length
         length *= 0.5 if length > 1e-3 else 0.01
-        if length == 0:
-            break
-    return natural, multipliers, 0.0
+    return 0.0
 
 
 def _hessian_root(dual: Legendre, natural: Array, A: Array) -> Array:

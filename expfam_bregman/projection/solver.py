@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -13,10 +12,8 @@ from expfam_bregman.engine.driver import iterate
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.projection.cyclic import Sweep
 from expfam_bregman.projection.feasibility import Cut, culprits, infeasible, least_violation_weights
-from expfam_bregman.projection.newton import is_inside, newton_step
+from expfam_bregman.projection.newton import Step, is_inside, newton_steps
 from expfam_bregman.projection.system import System
-
-Step = Callable[[Array, Array], tuple[Array, Array]]
 
 # Iterations between two checks for a stall.
 _ROUND = 10
@@ -59,7 +56,7 @@ class Solver:
         self.generator, self.dual, self.x0 = generator, generator.conjugate, x0
         self.system, self.sets, self.tol = system, sets, tol
         self.is_newton = method == "newton" and not sets
-        self.linear: Step = partial(newton_step, generator, system)
+        self.linear: Step = newton_steps(generator, system)
         if method == "cyclic":
             self.linear = (
                 Sweep(generator, system) if isinstance(generator, Separable) else self._row_by_row
@@ -149,12 +146,13 @@ class Solver:
 
     def _onto(self, system: System, natural: Array, multipliers: Array) -> tuple[Array, Array]:
         """Newton steps up to the projection."""
+        step = newton_steps(self.generator, system)
         for attempt in range(30):
             point = self.dual.gradient(natural)
             residual = system.residual(point, multipliers, np.abs(point) + self.floor)
             if residual == 0 or (attempt and residual <= self.tol):
                 break
-            natural, multipliers = newton_step(self.generator, system, natural, multipliers)
+            natural, multipliers = step(natural, multipliers)
             if residual <= 1e-6:  # Convergence is quadratic.
                 break
         return natural, multipliers

@@ -83,3 +83,17 @@ def test_unattainable_moments_do_not_converge(moments, solver):
 def test_a_start_outside_the_domain_is_refused():
     with pytest.raises(ValueError, match="start lies outside"):
         project_forward(Burg(), np.ones((3, 1)), [1], -1.0, start=[2.0])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_saturated_bernoulli_cells_do_not_turn_rounding_into_steps(seed):
+    """The margins of a table of zeros and ones, most of which they force."""
+    rng = np.random.default_rng(seed)
+    table = np.add.outer(rng.normal(size=12), rng.normal(size=9)) > 0.3 * rng.normal(size=(12, 9))
+    F = np.c_[np.kron(np.eye(12), np.ones((9, 1))), np.tile(np.eye(9), (12, 1))]
+    generator = eb.divergence("bernoulli").generator
+    fit = project_forward(generator, F, table.ravel() @ F, 0.0, tol=1e-12)
+    assert fit.converged
+    again = project_forward(generator, F, table.ravel() @ F, fit.natural, tol=0.0, max_iter=5)
+    np.testing.assert_allclose(again.point @ F, table.ravel() @ F, atol=1e-10)
+    assert np.abs(again.multipliers).max() < 100

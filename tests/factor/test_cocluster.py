@@ -197,3 +197,11 @@ def test_binary_data_whose_best_terms_are_infinite(basis, seed, losses):
     Z = model.approximation()
     assert model.objective_ == pytest.approx(np.nansum(losses["bernoulli"][1](X, Z)), abs=1e-6)
     np.testing.assert_allclose(indicators(model) @ np.nan_to_num(X - Z).ravel(), 0, atol=1e-8)
+
+
+@pytest.mark.parametrize("seed", [0, 2])
+def test_basis_6_keeps_its_means_where_the_divergence_clips(seed, losses):
+    X = np.random.default_rng(seed).lognormal(0, 2, (60, 40))
+    model = fit(X, losses["beta 3"][0], 6, (3, 3))
+    A = indicators(model)
+    np.testing.assert_allclose(A @ model.approximation().ravel(), A @ X.ravel(), rtol=1e-8)

@@ -278,3 +278,48 @@ def test_disjoint_sets_are_named(name):
 def test_refusals(arguments, message):
     with pytest.raises(ValueError, match=message):
         eb.project(**{"x0": [1, 2], **arguments})
+
+
+def hard_problem(rng, x0, z, A):
+    """Equalities and inequalities that the point z meets."""
+    b, k = A @ z.ravel(), rng.integers(len(A) + 1)
+    return x0, A[:k], b[:k], A[k:], b[k:] + 0.2 * rng.random(len(A) - k) * np.abs(b[k:])
+
+
+def assert_optimal(result, A_eq, b_eq, A_ub, b_ub):
+    A, b = np.r_[A_eq, A_ub], np.r_[b_eq, b_ub]
+    gaps = (A @ result.x.ravel() - b) / np.maximum(np.abs(A) @ np.abs(result.x.ravel()), 1e-300)
+    binding = np.r_[np.ones(len(b_eq), bool), result.multipliers_ub > 0]
+    assert result.converged
+    assert gaps.max() < 1e-9
+    assert np.abs(gaps[binding]).max(initial=0) < 1e-9
+    assert (result.multipliers_ub >= 0).all()
+
+
+@pytest.mark.parametrize("seed", [4, 6, 14, 41, 50, 96, 98])
+@pytest.mark.parametrize("name", ["itakura_saito", "bose_einstein", "beta"])
+def test_newton_reaches_targets_that_are_orders_of_magnitude_away(name, seed):
+    rng = np.random.default_rng(seed)
+    n, spread = rng.integers(3, 30), rng.choice([1, 3, 6])
+    shape = rng.integers(1, n + 3), n
+    x0, z = np.exp(spread * rng.normal(size=(2, n)))
+    A = rng.normal(size=shape) if seed % 2 else 1.0 * (rng.random(shape) < 0.3)
+    x0, *constraints = hard_problem(rng, x0, z, A)
+    assert_optimal(eb.project(x0, named(name), *constraints), *constraints)
+
+
+@pytest.mark.parametrize("seed", [21, 55, 104])
+def test_logdet_does_not_crawl_along_the_edge_of_the_cone(seed):
+    rng = np.random.default_rng(seed)
+    d, spread = rng.integers(2, 7), rng.choice([1, 2, 3])
+    m, ends = rng.integers(1, d * (d + 1) // 2 + 3), []
+    for _ in range(2):
+        Q = np.linalg.qr(rng.normal(size=(d, d)))[0]
+        ends.append((Q * np.exp(spread * rng.normal(size=d))) @ Q.T)
+    V = rng.normal(size=(m, d))
+    A = V[:, :, None] * V[:, None] if seed % 2 else rng.normal(size=(m, d, d))
+    x0, *constraints = hard_problem(rng, *ends, A.reshape(m, -1))
+    result = eb.project(x0, "logdet", *constraints)
+    assert_optimal(result, *constraints)
+    pull = np.tensordot(result.multipliers, A + A.swapaxes(1, 2), 1) / 2
+    assert_allclose(result.x @ (np.linalg.inv(x0) + pull), np.eye(d), atol=1e-4)

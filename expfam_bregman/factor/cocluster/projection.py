@@ -13,7 +13,6 @@ from scipy import sparse
 from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.design import Design
 from expfam_bregman.convex.forward import project_forward
-from expfam_bregman.convex.legendre import Separable
 from expfam_bregman.factor.cocluster.model import Basis, Detail, Terms, pick
 from expfam_bregman.factor.cocluster.table import Layout, Side, classes
 from expfam_bregman.factor.inputs import stored
@@ -24,13 +23,9 @@ _FEW_STEPS, _STEPS = 15, 100
 
 
 class Indicators(Design):
-    """Features in several sets, with every cell in exactly one feature of each set.
+    """Features in several sets, with every cell in exactly one feature of each set."""
 
-    Each cell adds its ``damping`` to the Hessian's diagonal, which shapes only the steps.
-    """
-
-    def __init__(self, features: list[Array], n_features: int, damping: Array | float) -> None:
-        self._damping = damping
+    def __init__(self, features: list[Array], n_features: int) -> None:
         self._sets, size = features, len(features) * len(features[0])
         index = sparse.get_index_dtype(maxval=max(size, n_features))
         indices = np.stack(features, axis=1, dtype=index).ravel()
@@ -39,7 +34,7 @@ class Indicators(Design):
         super().__init__(sparse.csr_array((np.ones(size), indices, starts), shape))
 
     def sizes(self, mass: Array, power: int = 1) -> Array:
-        return self.moments(mass + self._damping if power == 2 else mass)
+        return self.moments(mass)
 
     def gram(self, mass: Array) -> Array:
         size, gram = self.shape[1], np.diag(self.sizes(mass, 2))
@@ -85,7 +80,7 @@ def project(
     features = [first + which for first, (_, which) in zip(ends, sets.values(), strict=False)]
     moments = np.concatenate([moments.ravel() for moments, _ in sets.values()])
 
-    design = Indicators(features, ends[-1], _damping(generator, cells.data, accuracy))
+    design = Indicators(features, ends[-1])
     attempts = [(t, _FEW_STEPS) for t in warm] + [(t, _STEPS) for t in (cold, *warm)]
     for terms, max_iter in attempts:
         natural = terms.natural(labels, i, j)
@@ -104,15 +99,6 @@ def project(
     blocks = start.blocks + sum(steps.values(), np.zeros((k, count)))
     span = float(found.natural.min()), float(found.natural.max())
     return Terms(blocks, rows[row_class], columns[column_class], span, found.residual)
-
-
-def _damping(generator: Separable, weights: Array, accuracy: float) -> Array | float:
-    """Near the ends of a bounded domain curvature vanishes, and rounding alone makes huge steps."""
-    if not np.isfinite([generator.domain.low, generator.domain.high]).all():
-        return 0.0
-    return weights * (
-        0.01 * accuracy / generator.curvature(np.array([generator.domain.inner_point]))
-    )
 
 
 def _classes(side: Side, basis: Basis) -> tuple[Array, Array]:
