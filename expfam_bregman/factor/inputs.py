@@ -5,14 +5,11 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.validation import validate_data
 
 from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.cells import require_within
 from expfam_bregman.convex.divergence import Divergence
-from expfam_bregman.convex.generators import Burg, Entropy, Square
-from expfam_bregman.convex.legendre import Scaled, Separable
-from expfam_bregman.engine.checks import refuse_lazy
+from expfam_bregman.engine import arrays
 from expfam_bregman.families.registry import divergence
 
 # Below this share of non-zero entries, visiting them alone beats the dense matrix products.
@@ -24,41 +21,10 @@ def entrywise_divergence(spec: Any, user: str) -> Divergence:
     return Divergence(Divergence(divergence(spec).generator.extension).separable(user))
 
 
-def unscaled(generator: Separable) -> Separable:
-    """The generator without the constant factors that a family's dispersion puts around it."""
-    return unscaled(generator.base) if isinstance(generator, Scaled) else generator
-
-
-def standard_form(generator: Separable) -> tuple[Separable, float]:
-    """A generator, and the factor by which its divergence gives that of ``generator``.
-
-    Every multiple of squared loss, KL or Itakura-Saito, such as a family's dispersion makes, has
-    the same standard form, by which the fast paths know it.
-    """
-    forms: dict[type, Separable] = {Square: Square(0.5), Entropy: Entropy(), Burg: Burg()}
-    standard = forms.get(type(unscaled(generator)), generator)
-    point = np.array([standard.domain.inner_point])
-    return standard, float((generator.curvature(point) / standard.curvature(point))[0])
-
-
 def read_matrix(estimator: Any, X: Any, *, reset: bool) -> Matrix:
-    """A float64 array, or a CSR array without repeated entries. NaN marks a missing entry."""
-    refuse_lazy(X, type(estimator).__name__)
-    if np.ma.isMaskedArray(X):
-        X = np.ma.filled(X.astype(float), np.nan)
-    X = validate_data(
-        estimator, X, reset=reset, accept_sparse="csr", dtype=np.float64, ensure_all_finite=False
-    )
-    return canonical(X) if sparse.issparse(X) else np.ascontiguousarray(X)
-
-
-def canonical(X: Matrix) -> Matrix:
-    """A sparse matrix as a CSR array with sorted entries, none repeated."""
-    X = sparse.csr_array(X)
-    if not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
-    return X
+    """A C-ordered float64 array, or a canonical CSR array. NaN marks a missing entry."""
+    X = arrays.read_matrix(estimator, X, reset=reset, domain=None, accept_sparse=True)
+    return X if sparse.issparse(X) else np.ascontiguousarray(X)
 
 
 def check_entries(estimator: Any, X: Matrix, chosen: Divergence, first_row: int = 0) -> None:

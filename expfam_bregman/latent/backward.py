@@ -57,7 +57,7 @@ def _shifts(generator: Separable, natural: Array, level: Array, shares: Array) -
     margin = (high - target) / 16  # The root may be an end of the bracket, which is open.
     return solve_increasing(
         residual,
-        high,
+        np.minimum(target - natural @ shares, high),  # Exact if g were linear.
         np.maximum(target - margin, dual.domain.low + spread),
         np.minimum(high + margin, dual.domain.high),
     )

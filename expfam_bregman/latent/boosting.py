@@ -1,19 +1,17 @@
 """Unsupervised boosting of decision stumps under generalised KL."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.special import logsumexp, rel_entr, softmax
 from sklearn.base import BaseEstimator, ClusterMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from expfam_bregman._types import Array, Matrix, Seed
-from expfam_bregman.convex.cells import require_within
-from expfam_bregman.convex.interval import REALS
 from expfam_bregman.engine import checks
+from expfam_bregman.engine.arrays import read_matrix
 from expfam_bregman.engine.driver import Run, iterate, settled, warn_unconverged
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.engine.threads import ordered_map
@@ -169,7 +167,7 @@ class BoostedClustering(ClusterMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to rows of shape (n, d). A weight counts as that many copies of its row."""
-        X = self._validate(X, reset=True)
+        X = read_matrix(self, X, reset=True)
         n_clusters = checks.check_count(self.n_clusters, "n_clusters")
         n_bins = max(12, 4 * n_clusters) if self.n_bins is None else self.n_bins
         n_bins = checks.check_count(n_bins, "n_bins", 2)
@@ -207,15 +205,15 @@ class BoostedClustering(ClusterMixin, BaseEstimator):
 
     def predict(self, X: ArrayLike) -> Array:
         """The most probable cluster of each row."""
-        return self._scores(self._validate(X)).argmax(axis=0)
+        return self._scores(read_matrix(self, X, reset=False)).argmax(axis=0)
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """Memberships, of shape (n, n_clusters)."""
-        return softmax(self._scores(self._validate(X)), axis=0).T
+        return softmax(self._scores(read_matrix(self, X, reset=False)), axis=0).T
 
     def score_samples(self, X: ArrayLike) -> Array:
         """The log-probability of the bins into which each row falls."""
-        return logsumexp(self._scores(self._validate(X)), axis=0)
+        return logsumexp(self._scores(read_matrix(self, X, reset=False)), axis=0)
 
     def score(self, X: ArrayLike, y: None = None) -> float:
         return float(self.score_samples(X).mean())
@@ -229,15 +227,6 @@ class BoostedClustering(ClusterMixin, BaseEstimator):
             stump[1] = self.thresholds_[int(stump[0])][int(stump[1])]
         self.objective_, self.history_ = model.objective, run.history
         self.n_iter_, self.converged_ = run.n_iter, run.converged
-
-    def _validate(self, X: Any, reset: bool = False) -> Array:
-        if not reset:
-            check_is_fitted(self)
-        checks.refuse_lazy(X, "BoostedClustering")
-        X = validate_data(self, X, reset=reset, dtype=float, ensure_all_finite=False)
-        names = getattr(self, "feature_names_in_", None)
-        require_within(X, REALS, "BoostedClustering", names=names)
-        return X
 
     def _bins(self, X: Array) -> Array:
         pairs = zip(self.thresholds_, X.T, strict=True)

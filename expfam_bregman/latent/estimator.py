@@ -12,8 +12,10 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from expfam_bregman._types import Array, Seed
+from expfam_bregman.convex.divergence import Divergence
 from expfam_bregman.convex.generators import Entropy, Square
 from expfam_bregman.convex.legendre import Separable
+from expfam_bregman.convex.standard import standard_form
 from expfam_bregman.engine import checks
 from expfam_bregman.engine.driver import warn_unconverged
 from expfam_bregman.engine.progress import Progress
@@ -67,7 +69,7 @@ class LatentBregman(DensityMixin, BaseEstimator):
     weights_ : (n_components,), decreasing
     multipliers_ : (n_components, 1 + m)
     labels_, log_likelihood_, n_parameters_, objective_, divergence_to_q0_, history_, residual_,
-    grid_error_, restarts_, n_iter_, converged_
+    grid_error_, restarts_, divergence_, n_iter_, converged_
 
     Examples
     --------
@@ -116,6 +118,7 @@ class LatentBregman(DensityMixin, BaseEstimator):
 
     def fit(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to an array or data frame. A weight counts as that many copies of its row."""
+        self.divergence_ = _fitted_divergence(self.divergence)
         frame = self._frame(X, reset=True)
         weights = checks.check_weights(sample_weight, len(frame))
         weights = np.ones(len(frame)) if weights is None else weights
@@ -192,8 +195,7 @@ class LatentBregman(DensityMixin, BaseEstimator):
         return tags
 
     def _generator(self) -> Separable:
-        generator = as_separable(self.divergence)
-        return NonNegativeSquare() if isinstance(generator, Square) else generator
+        return self.divergence_.separable("AM-IS")
 
     def _is_kl(self) -> bool:
         return isinstance(self._generator(), Entropy)
@@ -206,6 +208,8 @@ class LatentBregman(DensityMixin, BaseEstimator):
         if not reset:
             check_is_fitted(self)
         checks.refuse_lazy(X, "LatentBregman")
+        if np.ma.isMaskedArray(X):
+            X = np.ma.filled(X.astype(object), np.nan)
         keep = isinstance(X, pd.DataFrame) and X.size > 0
         options = (
             {"skip_check_array": True} if keep else {"dtype": None, "ensure_all_finite": False}
@@ -319,3 +323,12 @@ class LatentBregman(DensityMixin, BaseEstimator):
             fit.warn_above(GRID_TOL, "Raise n_nodes, or use smoother features.")
         for message in doubts(table, fit, order):
             warnings.warn(message, stacklevel=3)
+
+
+def _fitted_divergence(spec: Any) -> Divergence:
+    """Any multiple of KL is fitted as KL, and any of squared loss with non-negative densities."""
+    generator = as_separable(spec)
+    standard = standard_form(generator)[0]
+    if isinstance(standard, Square):
+        return Divergence(NonNegativeSquare())
+    return Divergence(standard if isinstance(standard, Entropy) else generator)

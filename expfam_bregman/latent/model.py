@@ -11,10 +11,11 @@ from expfam_bregman._types import Array
 from expfam_bregman.convex.cells import require_within
 from expfam_bregman.convex.design import Design
 from expfam_bregman.convex.divergence import Divergence
-from expfam_bregman.convex.forward import ForwardProjection, project_forward
-from expfam_bregman.convex.generators import Power, Square
+from expfam_bregman.convex.forward import ForwardProjection, is_interior, project_forward
+from expfam_bregman.convex.generators import Entropy, Power, Square
 from expfam_bregman.convex.interval import POSITIVE, REALS
 from expfam_bregman.convex.legendre import Scaled, Separable
+from expfam_bregman.convex.standard import standard_form
 from expfam_bregman.engine.checks import check_choice, check_count, check_number, refuse_lazy
 from expfam_bregman.families import registry
 from expfam_bregman.latent.backward import check_marginal, project_backward
@@ -41,7 +42,9 @@ def as_separable(divergence: Any) -> Separable:
         return NonNegativeSquare()
     if isinstance(divergence, Separable):
         divergence = Divergence(divergence)
-    return registry.divergence(divergence).separable("AM-IS")
+    generator = Divergence(registry.divergence(divergence).generator.extension).separable("AM-IS")
+    standard, factor = standard_form(generator)
+    return standard if standard == Entropy() and abs(factor - 1) < 1e-12 else generator
 
 
 class AdditiveModel:
@@ -156,7 +159,7 @@ class AdditiveModel:
     def summary(self, multipliers: Array) -> tuple[float, Array]:
         """Σ w·φ*(θ) and its gradient, the model's moments. The first is ∞ outside the domain."""
         dual, natural = self.generator.conjugate, self.natural0 + self.design.combine(multipliers)
-        if dual.domain.interior.contains([natural.min(), natural.max()]).all():
+        if is_interior(dual, natural):
             with np.errstate(all="ignore"):
                 total = float(self.weights @ dual.value(natural))
                 moments = self.design.moments(self.weights * dual.gradient(natural))

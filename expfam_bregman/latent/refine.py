@@ -77,7 +77,7 @@ def refine(
             levels = _raised(levels, adjustable)
             if not 0 < max(levels) <= _RETRIES or not affordable(levels):
                 raise
-    previous, moves = np.inf, 0
+    best, moves = run, 0
     while True:
         errors = np.zeros(len(levels))
         for axis in np.flatnonzero(adjustable):
@@ -89,21 +89,23 @@ def refine(
         moved = may_move and follow is not None and follow(problem, levels, run.state)
         if moved or (can_refine and affordable(finer)):
             levels, moves = (levels, moves + 1) if moved else (finer, moves)
-            problem, previous = build(levels), np.inf
+            problem = build(levels)
             if start is None:
                 multipliers = resume(problem, run.state)
             else:
                 multipliers = cast(AdditiveModel, problem.model).check_start(start)
-            run = alternate(problem, multipliers, settings.shortened(), progress)
+            best = run = alternate(problem, multipliers, settings.shortened(), progress)
             continue
-        residual = run.state.residual
-        converged = residual <= settings.tol or (
-            bool(follow) and previous / 2 < residual <= 3 * error
-        )
+        residual, least = run.state.residual, best.state.residual
+        gaining = run is best or residual <= least / 2
+        best = run if residual < least else best
+        converged = residual <= settings.tol
+        if follow and not (converged or gaining) and best.state.residual <= 3 * error:
+            run, converged = best, True  # Further steps would only drift along the scale of z.
         if converged or run.n_iter >= settings.max_iter:
             return Checked(problem, replace(run, converged=converged), restarts, levels, error)
         burst = replace(settings, max_iter=min(settings.max_iter, 3 * run.n_iter // 2 + 10))
-        run, previous = finish(problem, run, burst, progress), residual
+        run = finish(problem, run, burst, progress)
 
 
 def _raised(levels: Refinement, which: Iterable[bool]) -> Refinement:

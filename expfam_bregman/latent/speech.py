@@ -11,12 +11,12 @@ from scipy.io import wavfile
 from scipy.linalg import solve_toeplitz
 from scipy.special import logsumexp, softmax
 from sklearn.base import BaseEstimator, ClusterMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from expfam_bregman._types import Array, Seed
 from expfam_bregman.convex.cells import require_within
 from expfam_bregman.convex.interval import POSITIVE, REALS, UNIT
 from expfam_bregman.engine import checks
+from expfam_bregman.engine.arrays import read_matrix
 from expfam_bregman.engine.driver import Run, iterate, restart, settled, warn_unconverged
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.latent import starts
@@ -311,12 +311,8 @@ class AllPoleMixture(ClusterMixin, BaseEstimator):
         return tags
 
     def _shapes(self, X: Any, reset: bool = False) -> Array:
-        if not reset:
-            check_is_fitted(self)
-        checks.refuse_lazy(X, "AllPoleMixture")
-        X = validate_data(self, X, reset=reset, dtype=float, ensure_all_finite=False)
-        require_within(X, POSITIVE, "A spectrum under Itakura-Saito")
-        return _unit_level(X)
+        subject = "A spectrum under Itakura-Saito"
+        return _unit_level(read_matrix(self, X, reset=reset, domain=POSITIVE, subject=subject))
 
 
 def _fit_classes(shapes: Array, weights: Array, mean_spectra: Array, order: int) -> _Classes:

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.cluster import kmeans_plusplus
 
 from expfam_bregman._types import Array
+from expfam_bregman.engine.centres import nearest_centre, rough_centres
 
 
 def collapse(rows: Array, weights: Array) -> tuple[Array, Array]:
@@ -39,14 +39,8 @@ def seeded_shares(
     points: Array, shares: Array, n_classes: int, rng: np.random.Generator, n_moves: int = 2
 ) -> Array:
     """Nearly hard memberships of random centres, which move ``n_moves`` times to their means."""
-    seed = int(rng.integers(2**31))
-    centers = kmeans_plusplus(points, n_classes, sample_weight=shares, random_state=seed)[0]
-    for _ in range(n_moves + 1):
-        nearest = (points @ centers.T - (centers**2).sum(axis=1) / 2).argmax(axis=1)
-        members = nearest[:, None] == np.arange(n_classes)
-        mass = members.T * shares
-        filled = mass.any(axis=1)
-        centers[filled] = mass[filled] @ points / mass[filled].sum(axis=1, keepdims=True)
+    labels = nearest_centre(points, rough_centres(points, shares, n_classes, rng, n_moves))
+    members = labels[:, None] == np.arange(n_classes)
     return 0.99 * members + 0.01 / n_classes
 
 

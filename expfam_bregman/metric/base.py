@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from expfam_bregman._types import Array, Matrix, Seed
 from expfam_bregman.convex.cells import require_within
 from expfam_bregman.convex.interval import POSITIVE, REALS, Interval
+from expfam_bregman.engine.arrays import read_matrix
 from expfam_bregman.engine.checks import as_generator, check_count, check_number, refuse_lazy
 from expfam_bregman.engine.driver import warn_unconverged
 from expfam_bregman.engine.progress import Progress
@@ -179,19 +180,13 @@ class PairLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return check_number(self.gamma, "gamma", Interval(0.0, closed_high=True))
 
     def _validate(self, X: Matrix, reset: bool) -> Matrix:
-        name = type(self).__name__
-        refuse_lazy(X, name)
-        X = validate_data(
-            self, X, reset=reset, accept_sparse="csr", dtype=[float, "f4"], ensure_all_finite=False
-        )
+        X = read_matrix(self, X, reset=reset, accept_sparse=True, dtype=[float, "f4"])
         if X.shape[1] > MAX_FEATURES:
             raise ValueError(
-                f"{name} learns a d × d matrix and takes at most {MAX_FEATURES} columns, got "
-                f"{X.shape[1]}. Reduce them first, for example with TruncatedSVD."
+                f"{type(self).__name__} learns a d × d matrix and takes at most {MAX_FEATURES} "
+                f"columns, got {X.shape[1]}. Reduce them first, for example with TruncatedSVD."
             )
-        names = getattr(self, "feature_names_in_", None)
-        require_within(X, REALS, name, names=None if names is None else names.tolist())
-        return sparse.csr_array(X) if sparse.issparse(X) else X
+        return X
 
     def _validate_pairs(
         self, pairs: ArrayLike, X: Matrix | None, reset: bool

@@ -11,13 +11,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from expfam_bregman._types import Array, Seed
 from expfam_bregman.convex.cells import require_within
 from expfam_bregman.convex.divergence import Divergence
 from expfam_bregman.convex.interval import REALS
 from expfam_bregman.convex.legendre import Legendre
+from expfam_bregman.engine.arrays import read_matrix
 from expfam_bregman.engine.checks import check_weights, refuse_lazy
 from expfam_bregman.mixture.kmeans import BregmanKMeans
 
@@ -173,8 +174,7 @@ class GaussianKMeans(BaseEstimator):
         refuse_lazy(means, _NAME)
         refuse_lazy(covariances, _NAME)
         means = np.asarray(means)[:, None] if np.ndim(means) == 1 else means
-        m = validate_data(self, means, reset=reset, dtype=float, ensure_all_finite=False)
-        require_within(m, REALS, "means")
+        m = read_matrix(self, means, reset=reset, subject="means")
         (n, d), S = m.shape, np.asarray(covariances, dtype=float)
         if S.shape not in ((n, d, d), (n, d), (n,)):
             raise ValueError(f"covariances must have shape {(n, d, d)} or {(n, d)}, got {S.shape}.")

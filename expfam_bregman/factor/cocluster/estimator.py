@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from expfam_bregman._types import Array, Matrix, Seed
 from expfam_bregman.convex.legendre import CANCELLATION, Separable
+from expfam_bregman.convex.standard import standard_form
 from expfam_bregman.engine import checks
 from expfam_bregman.engine.driver import Run, iterate, restart, warn_unconverged
 from expfam_bregman.engine.progress import Progress
@@ -143,7 +144,7 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
         checks.check_number(self.tol, "tol")
         wanted, basis = self._wanted_counts(), BASES[self.basis]
         chosen = inputs.entrywise_divergence(self.divergence, "Co-clustering")
-        generator, factor = inputs.standard_form(chosen.separable("Co-clustering"))
+        generator, factor = standard_form(chosen.separable("Co-clustering"))
         X = inputs.read_matrix(self, X, reset=True)
         u = _weights(sample_weight, X.shape[0], "sample_weight")
         v = _weights(column_weight, X.shape[1], "column_weight")
@@ -192,7 +193,6 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
 
         A column whose term is infinite, like a word that was never seen, is ignored.
         """
-        check_is_fitted(self)
         X, basis = inputs.read_matrix(self, X, reset=False), BASES[self.basis_]
         v = self.column_weight_ * np.isfinite(self.terms_.columns).any(axis=1)
         parts = read_entries(self, X, entry_weight, self.divergence_)
@@ -232,7 +232,7 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
 
     @property
     def _generator(self) -> Separable:
-        return inputs.standard_form(self.divergence_.separable("Co-clustering"))[0]
+        return standard_form(self.divergence_.separable("Co-clustering"))[0]
 
     def _solve(
         self, tables: tuple[Table, Table], basis: Basis, wanted: tuple[int, int], progress: Progress

@@ -9,6 +9,7 @@ from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.cells import require_within
 from expfam_bregman.convex.divergence import Divergence
 from expfam_bregman.convex.interval import NON_NEGATIVE
+from expfam_bregman.engine.arrays import canonical
 from expfam_bregman.factor import inputs
 
 
@@ -41,7 +42,7 @@ def read_entries(
 
 def _checked_weights(weights: Any, shape: tuple[int, int]) -> Matrix:
     if sparse.issparse(weights):
-        weights = inputs.canonical(weights).astype(float)
+        weights = canonical(weights).astype(float)
     else:
         weights = np.asarray(weights, dtype=float)
     if weights.shape != shape:

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.cluster.vq import vq
-from sklearn.cluster import kmeans_plusplus
 
 from expfam_bregman._types import Array
+from expfam_bregman.engine.centres import nearest_centre, rough_centres
 from expfam_bregman.factor.cocluster.model import Basis, Detail, interior_mean
 from expfam_bregman.factor.cocluster.table import Table
 from expfam_bregman.factor.spectral import leading_triplets, precision_roots
@@ -91,14 +90,8 @@ def spectral_labels(points: Points, kinds: Array, count: int, rng: np.random.Gen
     weights = points.weights[chosen] / points.weights[chosen].sum()
     if len(chosen) > (size := max(_SAMPLE, 20 * count)):
         chosen, weights = rng.choice(chosen, size, p=weights), np.full(size, 1 / size)
-    sample, seed = points.coordinates[chosen], int(rng.integers(2**31))
-    centres = kmeans_plusplus(sample, count, sample_weight=weights, random_state=seed)[0]
-    for _ in range(_LLOYD_STEPS):
-        labels = vq(sample, centres, check_finite=False)[0]
-        masses = np.bincount(labels, weights, count)[:, None]
-        totals = np.column_stack([np.bincount(labels, weights * x, count) for x in sample.T])
-        np.divide(totals, masses, out=centres, where=masses > 0)
-    return vq(points.coordinates, centres, check_finite=False)[0].astype(np.intp)
+    centres = rough_centres(points.coordinates[chosen], weights, count, rng, _LLOYD_STEPS)
+    return nearest_centre(points.coordinates, centres)
 
 
 def random_labels(kinds: Array, count: int, rng: np.random.Generator) -> Array:

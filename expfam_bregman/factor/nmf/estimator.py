@@ -12,6 +12,7 @@ from expfam_bregman._types import Array, Matrix, Seed
 from expfam_bregman.convex.cells import require_within
 from expfam_bregman.convex.interval import NON_NEGATIVE
 from expfam_bregman.convex.legendre import Separable
+from expfam_bregman.convex.standard import standard_form
 from expfam_bregman.engine.checks import as_generator, check_choice, check_count, check_number
 from expfam_bregman.engine.driver import Run, iterate, restart, warn_unconverged
 from expfam_bregman.engine.progress import Progress
@@ -121,7 +122,6 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
     def transform(self, X: Matrix) -> Array:
         """The best W (n, k) for ``components_``. Columns that no component uses are ignored."""
-        check_is_fitted(self)
         X = inputs.read_matrix(self, X, reset=False)
         inputs.check_entries(self, X, self.divergence_)
         used = self.components_.any(axis=0)
@@ -190,7 +190,7 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def _side(self, X: Matrix, penalty: tuple[float, float]) -> tuple[Side, float]:
         """The rows of X ready for the solver, and the factor from its loss to the objective."""
         complete = not np.isnan(inputs.stored(X).sum())
-        generator, factor = inputs.standard_form(self.divergence_.separable("NMF"))
+        generator, factor = standard_form(self.divergence_.separable("NMF"))
         kind = choose_loss(generator, complete)
         scaled = Penalty(penalty[0] / factor, penalty[1] / factor)
         return Side.of(X, self.n_components, kind, generator, scaled, self.n_jobs), factor

@@ -13,8 +13,8 @@ import numpy as np
 from expfam_bregman._types import Array
 from expfam_bregman.convex.generators import BinaryEntropy, Burg, Entropy, Square
 from expfam_bregman.convex.legendre import CANCELLATION, Separable
+from expfam_bregman.convex.standard import unscaled
 from expfam_bregman.engine.jit import frozen
-from expfam_bregman.factor.inputs import unscaled
 from expfam_bregman.factor.nmf import kernels
 from expfam_bregman.factor.nmf.blocks import Block
 from expfam_bregman.factor.nmf.quadratic import bounded_steps
@@ -213,6 +213,7 @@ class SquaredLoss(Loss):
     block_entries = 2**18
     warm_up = 1
     settled = 1.0  # One step is exact.
+    interior = False
 
     @cached_property
     def gram(self) -> Array:
@@ -223,10 +224,12 @@ class SquaredLoss(Loss):
 
     def improve(self, block: Block, codes: Array, measure: bool) -> tuple[float, Array]:
         target, better = block.product(block.values, self.basis), np.empty(codes.shape)
-        gram = self.gram + self.penalty.l2 * np.eye(len(self.gram))
+        gram, pull = self.gram, target
+        if self.penalty:
+            gram, pull = gram + self.penalty.l2 * np.eye(len(gram)), target - self.penalty.l1
         # Sweep for about as long as the product took, since it is the product that is dear.
-        sweeps = int(np.clip(len(block.values) / codes.size / 4, 2, 8))
-        kernels.coordinate_sweeps(codes, gram, target - self.penalty.l1, sweeps, better)
+        sweeps = min(max(len(block.values) // codes.size // 4, 2), 8)
+        kernels.coordinate_sweeps(codes, gram, pull, sweeps, better)
         return self._values(block, codes, target).sum() if measure else np.nan, better
 
     def _values(self, block: Block, codes: Array, target: Array) -> Array:

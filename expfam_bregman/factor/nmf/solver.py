@@ -58,6 +58,8 @@ class Side:
     def improve(self, codes: Array, basis: Array, measure: bool) -> tuple[float, Array]:
         """The loss at ``codes``, if asked to ``measure`` it, and codes that are no worse."""
         loss = self.loss(basis)
+        if len(self.blocks) == 1:  # Sharing out would cost as much as a small update.
+            return loss.improve(self.blocks[0][1], codes, measure)
         parts = ordered_map(
             lambda part: loss.improve(part[1], codes[part[0]], measure), self.blocks, self.n_jobs
         )
