@@ -57,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 _application(arguments[0])(arguments, "expfam-bregman", standalone_mode=False) or 0
             )
     except typer.TyperException as error:
-        tell("error", f"{error.format_message()} See --help.")
+        tell("error", f"{error.format_message().rstrip('.')}. See --help.".replace("?.", "?"))
         return 2
     except OSError as error:
         tell("error", f"{error.filename}: {error.strerror}." if error.filename else str(error))

@@ -29,13 +29,13 @@ _OPTIONS = {
     "in .table": "with --json",
     "best.log_likelihood_": "the summary's",
 }
+# Quoted text is the user's own, and is matched only to be passed over.
+_ADVICE = re.compile(rf"(?<!\w)('[^']*'|{'|'.join(map(re.escape, _OPTIONS))})(?!\w)")
 
 
 def for_the_command_line(text: str) -> str:
     """The library's advice, with options in place of Python arguments."""
-    for python, option in _OPTIONS.items():
-        text = text.replace(python, option)
-    return text
+    return _ADVICE.sub(lambda match: _OPTIONS.get(match[0], match[0]), text)
 
 
 def say(text: object = "") -> None:

@@ -41,3 +41,9 @@ def test_a_workbook_holds_no_formula(tmp_path):
 def test_parquet_keeps_the_text(tmp_path):
     output.write_table(FRAME, tmp_path / "out.parquet")
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), FRAME)
+
+
+def test_advice_is_reworded_but_names_are_not():
+    assert output.for_the_command_line("so pass trials= here") == "so pass --trials here"
+    for text in "binomial (n_trials=26)", "exposure=high", "Column 'sample_weight' is empty":
+        assert output.for_the_command_line(text) == text
