@@ -171,8 +171,9 @@ def _whole_rows(X: Any, user: str) -> Any:
         if not hasattr(X, "dtypes") and not hasattr(X, "to_frame"):
             raise ValueError(f"{user} takes Dask arrays and frames, not a {type(X).__name__}.")
         return X.to_frame() if X.ndim == 1 else X
+    X = X[:, None] if X.ndim == 1 else X
     if X.ndim != 2:
-        raise ValueError(f"Expected a 2D array, got shape {X.shape}. For one column, X[:, None].")
+        raise ValueError(f"Expected an array of one or two dimensions, got shape {X.shape}.")
     if X.numblocks[1] > 1:
         return X.rechunk({1: -1} if np.isnan(X.shape[0]) else {0: "auto", 1: -1})
     return X
@@ -184,7 +185,7 @@ class Partitioned:
     def __init__(self, X: Any, user: str) -> None:
         self.X, self.user = _whole_rows(X, user), user
         self.is_array = isinstance(X, da.Array)
-        self.labels = tuple(range(X.shape[1]) if self.is_array else self.X.columns.tolist())
+        self.labels = tuple(range(self.X.shape[1]) if self.is_array else self.X.columns.tolist())
 
     def heads(self, n_rows: int) -> Iterator[Any]:
         for table in self.X.to_delayed().ravel() if self.is_array else self.X.to_delayed():

@@ -208,3 +208,11 @@ def test_one_column_is_taken_wherever_a_table_is(kind):
     assert sorted(eb.BregmanKMeans(2).fit(x).cluster_centers_[:, 0]) == pytest.approx([1, 128 / 6])
     with pytest.raises(ValueError, match="a single row is"):
         eb.Mixture(1, "poisson").fit([[1, 2], [3, 4]]).predict(kind([1, 2]))
+
+
+def test_one_column_in_dask():
+    import dask.array as da
+
+    x = np.repeat([1, 2, 3, 20, 22, 25], 5)
+    s = eb.select(da.from_array(x, 16), "poisson", [1, 2, 3], random_state=0)
+    assert sorted(s.best.means_[:, 0]) == pytest.approx([2, 67 / 3], rel=1e-4)
