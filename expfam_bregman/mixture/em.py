@@ -128,7 +128,7 @@ def climb(
             if hopeless is not None and first.n_iter:
                 hopeless(first.fits)  # It measures the pace since its last review, which was here.
         else:
-            memory = int(np.clip(2**17 / theta.size, 4, 16)) if accelerate else 0
+            memory = int(np.clip(2**18 / theta.size, 2, 16)) if accelerate else 0
             first, earlier = begin(sweep, theta, memory), []
         left = max_iter - first.n_iter
         run = iterate(advance, first, stop=stop, max_iter=left, progress=progress)

@@ -102,15 +102,20 @@ class Search:
             moves, record = Moves(starts, standings.theta[0]), standings.merit[0]
             if not (arena.exact and patience) and self._is_sound(arena, moves, quick=not patience):
                 break
-            theta = [moves.best(count // (4 if idle else 2) if patience else count)]
-            if patience:
-                fresh = starts.fresh(count // 4)
-                theta += [fresh, moves.random(count - len(fresh) - len(theta[0]))]
-            standings = arena.race(self._enter(np.concatenate(theta)), self.judge, standings)
+            n_best = count // (4 if idle else 2) if patience else count
+            standings = arena.race(self._round(moves, n_best, count), self.judge, standings)
             idle = 0 if standings.merit[0] > record + arena.tie else idle + 1
             if idle >= max(patience, 1):
                 break
         return standings
+
+    def _round(self, moves: Moves, n_best: int, count: int) -> Array:
+        """The best moves and, to make up ``count``, fresh starts and random moves."""
+        theta = [moves.best(n_best)]
+        if count > n_best:
+            fresh = moves.starts.fresh(count // 4)
+            theta += [fresh, moves.random(count - len(fresh) - len(theta[0]))]
+        return self._enter(np.concatenate(theta))
 
     def _is_sound(self, arena: Arena, moves: Moves, quick: bool) -> bool:
         """Whether every component is needed and, unless ``quick``, none is evidently two."""

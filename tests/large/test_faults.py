@@ -123,6 +123,15 @@ def test_a_checkpoint_serves_only_its_own_fit(tmp_path, kind):
         kind(2).fit(rows, checkpoint=tmp_path / "absent" / "fit")
 
 
+@pytest.fixture
+def interruptible():
+    """A process that was started in the background ignores Ctrl-C."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_does_not_wait_for_the_end_of_a_pass(store, monkeypatch):
     rows = store(pd.DataFrame(rng.normal(size=3_000_000)), "map")
     expect, seen = Plan.expect, []
