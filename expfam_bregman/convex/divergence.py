@@ -12,7 +12,7 @@ from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.cells import require_within
 from expfam_bregman.convex.interval import Interval
 from expfam_bregman.convex.legendre import Legendre, Separable
-from expfam_bregman.convex.pairwise import Points, broadcast_gaps
+from expfam_bregman.convex.pairwise import Points, all_pairs, broadcast_gaps
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Divergence:
         if X.shape[1] != centers.shape[1]:
             raise ValueError(f"X has {X.shape[1]} columns, the centres {centers.shape[1]}.")
         centers = centers.toarray() if sparse.issparse(centers) else centers
-        return Points(self.generator, X).divergences(centers)
+        return all_pairs(self.generator, X, centers)
 
     def centroid(self, X: Matrix, weights: ArrayLike | None = None, *, dual: bool = False) -> Array:
         """The c that minimises Σ w·D(x, c) over the rows, which is always their mean.

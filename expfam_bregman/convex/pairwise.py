@@ -82,6 +82,17 @@ def paired(generator: Legendre, X: Matrix, centers: Array, labels: Array, rows: 
     return out
 
 
+def all_pairs(generator: Legendre, X: Matrix, centers: Array) -> Array:
+    """``Points.divergences`` for a single use, without a shifted copy of all rows."""
+    step = max(1 + 16 * len(centers), 8 * _CELLS // max(X.shape[1], 1))
+    if sparse.issparse(X) or len(X) <= step:
+        return Points(generator, X).divergences(centers)
+    out = np.empty((len(X), len(centers)))
+    for first in range(0, len(X), step):
+        out[first : first + step] = Points(generator, X[first : first + step]).divergences(centers)
+    return out
+
+
 def broadcast_gaps(generator: Legendre, u: Array, v: Array) -> Array:
     """D(u, v) over the last axis, for a few entries of the first at a time."""
     shape = np.broadcast_shapes(u.shape, v.shape)

@@ -156,3 +156,9 @@ def test_large_arguments_broadcast_in_pieces(shapes):
         for i, shape in enumerate(shapes)
     )
     np.testing.assert_allclose(eb.divergence("kl")(u, v), kl_div(u, v).sum(axis=-1), rtol=1e-11)
+
+
+def test_pairwise_of_many_rows_in_pieces():
+    X = np.random.default_rng(0).normal(1e6, size=(15_000, 40))
+    found = eb.divergence("squared").pairwise(X, X[-3:])
+    np.testing.assert_allclose(found, cdist(X, X[-3:], "sqeuclidean"), rtol=1e-11)
