@@ -103,6 +103,7 @@ def default() -> None:
     def rows() -> Iterator[list[str]]:
         shapes = [(100_000, 1, 2, 2), (100_000, 2, 3, 6), (100_000, 2, 8, 8), (100_000, 8, 8, 1)]
         shapes += [(100_000, 16, 16, 3), (100_000, 50, 5, 1), (1_000_000, 4, 5, 2)]
+        shapes += [(100_000, 2, 4, 0.3), (200_000, 4, 8, 0.5)]  # Components that nearly coincide.
         for n, d, k, spread in shapes:
             X, _ = simulate("full", n, d, k, spread)
             own, model = best_time(partial(eb.Mixture(k, random_state=0).fit, X))
