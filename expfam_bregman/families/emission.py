@@ -22,6 +22,8 @@ Parameters: TypeAlias = dict[str, Array]
 FLOOR = 1e-3
 # Nor does a mean come nearer to a boundary than this share of its ``inset``, so scores stay finite.
 EDGE = 1e-14
+# From this share, EM shows whether a mean belongs on the boundary.
+LOOSE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,10 @@ class Emission(ABC):
     @abstractmethod
     def constrain(self, parameters: Parameters) -> Parameters:
         """Nearby parameters that are valid and respect the floors."""
+
+    def loosen(self, parameters: Parameters) -> Parameters:
+        """Step off any boundary. EM leaves one so slowly that it would seem to have converged."""
+        return parameters
 
     @abstractmethod
     def units(self, parameters: Parameters) -> Parameters:

@@ -21,6 +21,7 @@ from expfam_bregman.engine.survey import Survey
 from expfam_bregman.families.base import Family
 from expfam_bregman.families.emission import (
     EDGE,
+    LOOSE,
     Emission,
     Parameters,
     Unknown,
@@ -104,6 +105,9 @@ class SimplexEmission(Emission):
 
     def constrain(self, parameters: Parameters) -> Parameters:
         return {"means": self.normalize(np.maximum(parameters["means"], EDGE * self.inset))}
+
+    def loosen(self, parameters: Parameters) -> Parameters:
+        return {"means": self.normalize(np.maximum(parameters["means"], LOOSE * self.inset))}
 
     def units(self, parameters: Parameters) -> Parameters:
         return {"means": np.sqrt(parameters["means"] / self.trials)}

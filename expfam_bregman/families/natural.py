@@ -18,6 +18,7 @@ from expfam_bregman.families.base import Family
 from expfam_bregman.families.emission import (
     EDGE,
     FLOOR,
+    LOOSE,
     Emission,
     Parameters,
     Unknown,
@@ -190,6 +191,9 @@ class NaturalEmission(Emission):
     def constrain(self, parameters: Parameters) -> Parameters:
         low, high = self.bounds
         return {"means": np.minimum(np.maximum(parameters["means"], low), high)}
+
+    def loosen(self, parameters: Parameters) -> Parameters:
+        return {**parameters, "means": np.clip(parameters["means"], *self.inside(LOOSE, FLOOR))}
 
     def units(self, parameters: Parameters) -> Parameters:
         return {"means": (self.scale * self.generator.curvature(parameters["means"])) ** -0.5}

@@ -64,10 +64,12 @@ class Search:
         if arena is not self.whole and arena.contenders(standings).sum() > 1:
             standings, arena = self._promote(standings, arena, self.whole), self.whole
         going = arena.contenders(standings)
-        outcome = self.finish(standings.theta[going], standings.votes[going])
+        # A rate that was zero on a sample need not be on all rows.
+        theta = self.model.pack(standings.theta[..., 0], self.model.each("loosen", standings.theta))
+        outcome = self.finish(theta[going], standings.votes[going])
         if outcome.collapsed.any() and not self.judge.collapsed(standings.theta[going]).any():
             # The leader was still on its way to a spike, so the others get their chance.
-            outcome = self.finish(standings.theta, standings.votes)
+            outcome = self.finish(theta, standings.votes)
         return replace(outcome, n_starts=self.n_starts)
 
     def _promote(self, standings: Standings, arena: Arena, larger: Arena) -> Standings:

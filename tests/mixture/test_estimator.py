@@ -302,6 +302,18 @@ def test_thread_count_changes_nothing():
     assert_array_equal(one.theta_, three.theta_)
 
 
+@pytest.mark.parametrize(("family", "table"), [("poisson", 0), ("multinomial", 2)])
+def test_rate_that_is_zero_on_the_sample_recovers(family, table):
+    rng = np.random.default_rng(table)
+    rates = 0.1 * np.exp(1.5 * rng.standard_normal((3, 20)))
+    rates[0, :8] = 0.0007
+    X = rng.poisson(rates[rng.integers(3, size=20_000)])
+    start = rates / rates.sum(axis=1, keepdims=True) if family == "multinomial" else rates
+    best = eb.Mixture(3, family, init=start, accelerate=False).fit(X).log_likelihood_
+    for seed in range(4):
+        assert eb.Mixture(3, family, random_state=seed).fit(X).log_likelihood_ > best - 0.01
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_finds_every_group_of_a_large_table(seed):
     rng = np.random.default_rng(seed)
