@@ -71,7 +71,6 @@ def test_a_mixed_table_is_clustered_and_survives_saving(survey, divergence, tmp_
         {"features": lambda y: np.c_[y, y**2], "bounds": {0: (-7, 7)}},
         {"divergence": "bernoulli", "bandwidth": 0, "n_nodes": 20},
     ],
-    ids=str,
 )
 def test_the_density_integrates_to_one_and_finds_the_bumps(options):
     model, y = fit(BUMPS, n_init=1, **options), np.linspace(-9, 9, 36001)
