@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,10 +47,10 @@ class Scorer:
         return self._each(_log_density, block)
 
     def filled(self, block: Block) -> Array:
-        return self._each(partial(_filled, self.theta), block)
+        return self._each(_filled, block)
 
     def totals(self, block: Block) -> Array:
-        """The weight, log-likelihood and membership entropy of the block, and its observations."""
+        """The weight, log-likelihood and membership entropy of the block."""
         block = block.counted()
         return np.r_[block.w.sum(), block.w @ self._each(_density_and_entropy, block)]
 
@@ -87,9 +86,10 @@ def _density_and_entropy(plan: Plan, rows: Rows, scores: Array) -> Array:
     return np.column_stack([density, entropy])
 
 
-def _filled(theta: Array, plan: Plan, rows: Rows, scores: Array) -> Array:
+def _filled(plan: Plan, rows: Rows, scores: Array) -> Array:
     share_out(scores, rows.w)
     out, model = np.empty(rows.block.X.shape), plan.model
-    for part, block, ready in zip(model.parts, rows.parts, model.each("ready", theta), strict=True):
-        out[:, list(part.indices)] = part.emission.fill(block, scores[0], ready)
+    ready = model.each("ready", plan.theta)
+    for part, block, parameters in zip(model.parts, rows.parts, ready, strict=True):
+        out[:, list(part.indices)] = part.emission.fill(block, scores[0], parameters)
     return out
