@@ -1,0 +1,286 @@
+"""Every command as a whole process, beside the script that a user would write in its place.
+
+Run as ``python -m benchmarks.commands [COMMAND ...] [--rows 200 20000 2000000]``. Both sides read
+the same CSV file, write the same files and print the objective that they reached.
+"""
+
+import argparse
+import compileall
+import re
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import csv
+
+import expfam_bregman as eb
+from benchmarks.harness import print_table
+
+NUMBER = r"\W*?(-?\d[\d.]*(?:e[-+]?\d+)?)"
+READ = """
+import pickle, numpy as np, pandas as pd
+table = pd.read_csv("{}.csv")
+X = table.drop(columns="id").to_numpy(float)
+def write(results):
+    pd.DataFrame({{"line": table.index + 2, "id": table["id"], **results}}).to_csv(
+        "rows.csv", index=False)
+"""
+MEMBERSHIPS = """
+shares, density = model.predict_proba(X), model.score_samples(X)
+probabilities = {f"probability_{j}": p for j, p in enumerate(shares.T)}
+write({"component": shares.argmax(axis=1), **probabilities, "log_density": density})
+"""
+REPORT = """
+pickle.dump(model, open("model.pickle", "wb"))
+print(model.weights_, model.means_, model.covariances_, "objective", density.sum())
+"""
+# On the frequency table, which is PyMC's fastest way, and the only one for millions of rows.
+POISSON_MIXTURES = """
+import arviz as az, pymc as pm
+from scipy.special import logsumexp
+from scipy.stats import poisson
+scores = []
+for k in 1, 2:
+    with pm.Model():
+        start = np.average(x, weights=n) * np.linspace(0.5, 1.5, k)
+        ordered = pm.distributions.transforms.ordered if k > 1 else None
+        rates = pm.Gamma("rates", 1, 0.2, shape=k, transform=ordered, initval=start)
+        if k > 1:
+            y = pm.Mixture.dist(pm.Dirichlet("w", np.full(k, 2.0)), pm.Poisson.dist(rates))
+        else:
+            y = pm.Poisson.dist(rates[0])
+        pm.Potential("y", n @ pm.logp(y, x))
+        draws = pm.sample(chains=4, cores=2, random_seed=0, progressbar=False).posterior
+    w = draws["w"].to_numpy().reshape(-1, k) if k > 1 else 1
+    logp = poisson.logpmf(x[:, None, None], draws["rates"].to_numpy().reshape(-1, k))
+    logp = logsumexp(logp, b=w, axis=2)
+    scores.append(n @ logsumexp(az.psislw(-logp)[0] + logp, axis=1))
+print("objective", max(scores))
+"""
+
+
+@dataclass(frozen=True)
+class Job:
+    """``key`` is the text before the objective in the command's output."""
+
+    line: str
+    key: str | None
+    script: str
+    reads_a_table: bool = True
+
+
+def script(table, *parts):
+    return (READ.format(table) if table else "") + "".join(map(textwrap.dedent, parts))
+
+
+JOBS = {
+    "fit": Job(
+        "real.csv -k 2 -o rows.csv --save model.json --json",
+        "log_likelihood",
+        script(
+            "real",
+            """
+            from sklearn.mixture import GaussianMixture
+            model = GaussianMixture(2, random_state=0).fit(X)
+            """,
+            MEMBERSHIPS,
+            REPORT,
+        ),
+    ),
+    "select": Job(
+        "real.csv -f gaussian:full -k 1-3 -o rows.csv --save model.json --json",
+        "log_likelihood",
+        script(
+            "real",
+            """
+            from sklearn.mixture import GaussianMixture
+            models = [GaussianMixture(k, random_state=0).fit(X) for k in (1, 2, 3)]
+            model = min(models, key=lambda model: model.bic(X))
+            """,
+            MEMBERSHIPS,
+            REPORT,
+        ),
+    ),
+    "predict": Job(
+        "fitted.json real.csv -o rows.csv",
+        None,
+        script("real", 'model = pickle.load(open("fitted.pickle", "rb"))', MEMBERSHIPS),
+    ),
+    "cluster": Job(
+        "real.csv -k 2 -o rows.csv",
+        "Inertia",
+        script(
+            "real",
+            """
+            from sklearn.cluster import KMeans
+            model = KMeans(2, random_state=0).fit(X)
+            write({"cluster": model.labels_})
+            print(model.cluster_centers_, "objective", model.inertia_)
+            """,
+        ),
+    ),
+    "latent": Job(
+        "real.csv -k 2 -o rows.csv",
+        "Log-likelihood",
+        script(
+            "real",
+            """
+            from sklearn.mixture import GaussianMixture
+            model = GaussianMixture(2, covariance_type="diag", random_state=0).fit(X)
+            shares = model.predict_proba(X)
+            write({"class": shares.argmax(axis=1), "p0": shares[:, 0], "p1": shares[:, 1]})
+            print(model.weights_, model.means_, "objective", model.score(X) * len(X))
+            """,
+        ),
+    ),
+    "factorize": Job(
+        "counts.csv -k 2 -o rows.csv",
+        "Objective",
+        script(
+            "counts",
+            """
+            from sklearn.decomposition import NMF
+            model = NMF(2, beta_loss="kullback-leibler", solver="mu", random_state=0)
+            W = model.fit_transform(X)
+            write({"component_0": W[:, 0], "component_1": W[:, 1]})
+            print(model.components_, "objective", model.reconstruction_err_**2 / 2)
+            """,
+        ),
+    ),
+    "cocluster": Job(
+        "counts.csv -k 2 -o rows.csv",
+        "Objective",
+        script(
+            "counts",
+            """
+            from scipy.special import entr
+            from sklearn.cluster import SpectralCoclustering
+            model = SpectralCoclustering(2, random_state=0).fit(X)
+            write({"cluster": model.row_labels_})
+            def information(A):
+                margins = entr(A.sum(axis=0)).sum() + entr(A.sum(axis=1)).sum()
+                return margins - entr(A).sum()
+            blocks = model.rows_ @ X @ model.columns_.T
+            print(blocks, "objective", information(X) - information(blocks))
+            """,
+        ),
+    ),
+    "compare": Job(
+        "visits.csv -f poisson -k 1-2 --json",
+        "elpd_loo",
+        script("visits", "x, n = np.unique(X, return_counts=True)", POISSON_MIXTURES),
+    ),
+    "demo": Job(
+        "",
+        r"two Poissons(?: +\S+){2} ",
+        script(
+            None,
+            """
+            import numpy as np
+            x, n = np.arange(10), np.array([162, 267, 271, 185, 111, 61, 27, 8, 3, 1])
+            """,
+            POISSON_MIXTURES,
+        ),
+        reads_a_table=False,
+    ),
+    "divergence": Job(
+        "poisson --at 3 2",
+        r"D\(3, 2\) =",
+        script(
+            None,
+            """
+            import sympy as sp
+            theta, x, mu = sp.Symbol("theta", real=True), *sp.symbols("x mu", positive=True)
+            psi = sp.exp(theta)
+            phi = (theta * mu - psi).subs(theta, sp.solve(psi.diff() - mu, theta)[0])
+            D = phi.subs(mu, x) - phi - phi.diff(mu) * (x - mu)
+            print(psi, phi, D, "objective", float(D.subs({x: 3, mu: 2})))
+            """,
+        ),
+        reads_a_table=False,
+    ),
+}
+
+
+def tables(n):
+    """Two groups that overlap, as four measurements, as eight counts and as one count."""
+    rng = np.random.default_rng(0)
+    group = (rng.random(n) < 0.4).astype(int)
+    rates = np.array([[9, 7, 6, 8, 2, 3, 1, 2], [2, 1, 3, 2, 8, 6, 9, 7]])
+    return {
+        "real": (rng.normal(size=(n, 4)) + 1.5 * group[:, None]).round(6),
+        "counts": rng.poisson(rates[group]),
+        "visits": rng.poisson(rates[group, :1]),
+    }
+
+
+def prepare(folder, n):
+    import pickle
+
+    from sklearn.mixture import GaussianMixture
+
+    for name, X in tables(n).items():
+        columns = {"id": np.arange(n) + 1, **dict(zip("abcdefgh", X.T, strict=False))}
+        csv.write_csv(pa.table(columns), folder / f"{name}.csv")
+    X = tables(200)["real"]
+    eb.save(eb.Mixture(2).fit(pd.DataFrame(X, columns=list("abcd"))), folder / "fitted.json")
+    (folder / "fitted.pickle").write_bytes(pickle.dumps(GaussianMixture(2).fit(X)))
+
+
+def run(arguments, key, folder):
+    """The seconds that a process takes, and the objective that it prints."""
+    start = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, *arguments], cwd=folder, capture_output=True, encoding="utf-8"
+    )
+    seconds = time.perf_counter() - start
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return seconds, f"{float(re.search(key + NUMBER, done.stdout)[1]):,.7g}" if key else ""
+
+
+def row(name, n, folder, repeats):
+    """The sides take turns, so that a busy spell slows both. Only a close race is repeated."""
+    job, ours, theirs = JOBS[name], [], []
+    for _ in range(repeats):
+        ours.append(run(["-m", "expfam_bregman", name, *job.line.split()], job.key, folder))
+        theirs.append(run(["-c", job.script], job.key and "objective", folder))
+        (mine, reached), (peer, peer_reached) = min(ours), min(theirs)
+        if mine < 0.8 * peer or mine > 5:
+            break
+    times = f"{mine:.2f}", f"{peer:.2f}", f"{mine / peer:.2f}"
+    return f"`{name}`", f"{n:,}" if job.reads_a_table else "", *times, reached, peer_reached
+
+
+def rows(names, sizes, repeats):
+    for n in sizes:
+        with tempfile.TemporaryDirectory() as folder:
+            prepare(Path(folder), n)
+            for name in names:
+                if JOBS[name].reads_a_table or n == sizes[0]:
+                    yield row(name, n, folder, repeats)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("commands", nargs="*", metavar="COMMAND", help=", ".join(JOBS))
+    parser.add_argument("--rows", nargs="+", type=int, default=[200, 20_000, 2_000_000])
+    parser.add_argument("--repeats", type=int, default=2)
+    options = parser.parse_args()
+    if unknown := set(options.commands) - set(JOBS):
+        parser.error(f"unknown commands: {', '.join(sorted(unknown))}")
+    # An installed package has its bytecode, as the peers do. A checkout may lack it.
+    compileall.compile_dir(Path(eb.__file__).parent, quiet=1)
+    header = ["Command", "Rows", "Seconds", "Script", "Ratio", "Objective", "The script's"]
+    print_table(header, rows(options.commands or list(JOBS), options.rows, options.repeats))
+
+
+if __name__ == "__main__":
+    main()
