@@ -7,7 +7,17 @@ import typer
 import expfam_bregman as eb
 from expfam_bregman.cli import output, specs
 from expfam_bregman.cli.mixtures import Roles
-from expfam_bregman.cli.options import AsJson, Jobs, Output, Plot, Save, Seed, Starts, Weights
+from expfam_bregman.cli.options import (
+    AsJson,
+    DivergenceName,
+    Jobs,
+    Output,
+    Plot,
+    Save,
+    Seed,
+    Starts,
+    Weights,
+)
 from expfam_bregman.cli.scale import Scale
 from expfam_bregman.cli.source import Source
 
@@ -18,16 +28,7 @@ def cluster(
     n_clusters: Annotated[
         int, typer.Option("--clusters", "-k", min=1, help="Number of clusters.")
     ] = 2,
-    divergence: Annotated[
-        str,
-        typer.Option(
-            "--divergence",
-            "--family",
-            "-d",
-            metavar="NAME",
-            help="A divergence or a family, such as kl, poisson or beta:0.5.",
-        ),
-    ] = "squared",
+    divergence: DivergenceName = "squared",
     weights: Weights = None,
     starts: Starts = None,
     seed: Seed = 0,
@@ -57,13 +58,9 @@ def cluster(
     if save:
         eb.save(model, save)
     if rows:
-        results = (p.beside_keys({"cluster": model.predict(p.frame)}) for p in table.pieces())
-        output.write_pieces(results, rows)
+        table.write(lambda piece: {"cluster": model.predict(piece.frame)}, rows)
     if plot:
-        from expfam_bregman import plots
-
-        drawing = plots.cells(model, **arguments)
-        output.save_figure(drawing, plot)
+        output.save_figure(eb.plots.cells(model, **arguments), plot)
     n_rows = len(table.lines)
     if as_json:
         output.print_json(
@@ -82,7 +79,7 @@ def cluster(
         return
     output.print_facts(
         {
-            "Divergence": f"{model.divergence_.formula}  ({model.divergence_.name})",
+            "Divergence": output.described(model.divergence_),
             "Rows": n_rows,
             "Inertia": f"{model.inertia_:.10g}",
             "Starts": f"{model.n_best_} of {model.n_starts_} reached this partition",

@@ -55,9 +55,7 @@ def compare(
     if not noises:
         noise = specs.family_for(shared, table)
         noises = {noise.name: noise}
-    names = tuple(table.frame)
-    choices = [noise.choose(names, range(len(names))) for noise in noises.values()]
-    table = table.with_codes([names[j] for own in choices for j, coded in own.items() if coded])
+    table = table.coded_for(*noises.values())
     with table.locating():
         arguments = roles.arguments(table, weights)
         models = {

@@ -37,9 +37,7 @@ def divergence(
     if at:
         result["value"] = float(found(*at))
     if plot:
-        from expfam_bregman import plots
-
-        save_figure(plots.divergence(found), plot)
+        save_figure(eb.plots.divergence(found), plot)
     if as_json:
         print_json(result)
     else:

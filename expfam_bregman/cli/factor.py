@@ -11,7 +11,17 @@ import typer
 
 import expfam_bregman as eb
 from expfam_bregman.cli import options, output, specs
-from expfam_bregman.cli.options import AsJson, Jobs, Output, Plot, Save, Seed, Starts, Weights
+from expfam_bregman.cli.options import (
+    AsJson,
+    DivergenceName,
+    Jobs,
+    Output,
+    Plot,
+    Save,
+    Seed,
+    Starts,
+    Weights,
+)
 from expfam_bregman.cli.source import Source
 
 if TYPE_CHECKING:
@@ -20,16 +30,6 @@ if TYPE_CHECKING:
 _MATRIX_FILE = re.compile(r"\.(npz|(mtx|mm)(\.gz|\.bz2)?)$", re.IGNORECASE)
 _SHOWN = 8  # Columns that are listed for a cluster or a component.
 
-DivergenceName = Annotated[
-    str,
-    typer.Option(
-        "--divergence",
-        "--family",
-        "-d",
-        metavar="NAME",
-        help="A divergence or a family, such as squared, poisson or beta:0.5.",
-    ),
-]
 ColumnOutput = Annotated[
     Path | None,
     typer.Option(
@@ -72,12 +72,14 @@ class _Input:
     def write(self, rows: Path | None, by_row: Any, columns: Path | None, by_column: Any) -> None:
         import pandas as pd
 
+        from expfam_bregman.cli.writing import write_rows
+
         if rows and self.table:
-            output.write_table(self.table.beside_keys(by_row), rows)
+            self.table.write(lambda _: by_row, rows)
         elif rows:
-            output.write_table(pd.DataFrame({"row": range(self.X.shape[0]), **by_row}), rows)
+            write_rows([pd.DataFrame({"row": range(self.X.shape[0]), **by_row})], rows)
         if columns:
-            output.write_table(pd.DataFrame({"column": self.columns, **by_column}), columns)
+            write_rows([pd.DataFrame({"column": self.columns, **by_column})], columns)
 
     def summary(self, model: Any) -> dict[str, Any]:
         return {
@@ -91,7 +93,7 @@ class _Input:
 
     def facts(self, model: Any) -> dict[str, Any]:
         return {
-            "Divergence": f"{model.divergence_.formula}  ({model.divergence_.name})",
+            "Divergence": output.described(model.divergence_),
             "Matrix": "{:,} × {:,}".format(*self.X.shape),
             "Objective": f"{model.objective_:.10g}",
         }
@@ -154,9 +156,7 @@ def cocluster(
         rows, {"cluster": model.row_labels_}, columns_output, {"cluster": model.column_labels_}
     )
     if plot:
-        from expfam_bregman import plots
-
-        output.save_figure(plots.coclusters(model, data.X), plot)
+        output.save_figure(eb.plots.coclusters(model, data.X), plot)
     if as_json:
         labels = {"row_labels": model.row_labels_, "column_labels": model.column_labels_}
         blocks = {"n_clusters": model.block_means_.shape, "block_means": model.block_means_}
@@ -215,9 +215,7 @@ def factorize(
     by_row, by_column = ({f"component_{c}": x for c, x in enumerate(F)} for F in (W.T, H))
     data.write(rows, by_row, columns_output, by_column)
     if plot:
-        from expfam_bregman import plots
-
-        output.save_figure(plots.components(model), plot)
+        output.save_figure(eb.plots.components(model), plot)
     if as_json:
         factors = {"n_components": n_components, "codes": W, "components": H}
         output.print_json({**data.summary(model), **factors})

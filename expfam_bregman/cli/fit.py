@@ -42,9 +42,7 @@ def fit(
     """Fit a mixture of a noise model that you name."""
     table = scale.read(source, weights, *roles.columns)
     noise = specs.family_for(family or [], table)
-    names = tuple(table.frame)
-    coded = [names[j] for j, is_coded in noise.choose(names, range(len(names))).items() if is_coded]
-    table = table.with_codes(coded)
+    table = table.coded_for(noise)
     model = eb.Mixture(
         n_components,
         noise,

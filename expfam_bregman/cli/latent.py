@@ -1,6 +1,6 @@
 """The ``latent`` command."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -70,10 +70,7 @@ def latent(
     if save:
         eb.save(model, save)
     if rows:
-        with table.locating():
-            shares = model.predict_proba(table.frame)
-        results = {f"p{k}": share for k, share in enumerate(shares.T)}
-        output.write_table(table.beside_keys({"class": model.labels_, **results}), rows)
+        table.write(lambda piece: _memberships(model, piece.frame), rows)
     classes = model.summary().reset_index(allow_duplicates=True)
     if as_json:
         output.print_json(
@@ -106,3 +103,8 @@ def latent(
     )
     output.say()
     output.print_table(classes)
+
+
+def _memberships(model: Any, frame: Any) -> dict[str, Any]:
+    shares = model.predict_proba(frame)
+    return {"class": shares.argmax(axis=1)} | {f"p{k}": share for k, share in enumerate(shares.T)}

@@ -123,15 +123,14 @@ def print_mixture(model: Any, arguments: dict[str, Any]) -> None:
     output.say(f"\n{output.for_the_command_line(str(summary))}")
 
 
-def memberships(model: Any, table: "Table", arguments: dict[str, Any]) -> "pd.DataFrame":
+def memberships(model: Any, arguments: dict[str, Any]) -> dict[str, Any]:
     """Each row's likeliest component, the probability of each, and its log-density."""
-    arguments = {role: value for role, value in arguments.items() if role != "sample_weight"}
     shares = model.predict_proba(**arguments)
-    results = {"component": model.predict(**arguments)}
+    results = {"component": shares.argmax(axis=1)}
     results |= {f"probability_{j}": column for j, column in enumerate(shares.T)}
     if model.family_.normalized:
         results["log_density"] = model.score_samples(**arguments)
-    return table.beside_keys(results)
+    return results
 
 
 def write_files(
@@ -146,9 +145,6 @@ def write_files(
         eb.save(model, save)
     if rows:
         roles = Roles().or_as_fitted(model)
-        results = (memberships(model, piece, roles.arguments(piece)) for piece in table.pieces())
-        output.write_pieces(results, rows)
+        table.write(lambda piece: memberships(model, roles.arguments(piece)), rows)
     if plot:
-        from expfam_bregman import plots
-
-        output.save_figure(plots.mixture(model, **arguments), plot)
+        output.save_figure(eb.plots.mixture(model, **arguments), plot)

@@ -30,6 +30,16 @@ def destination(*suffixes: str) -> Callable[[Path | None], Path | None]:
     return check
 
 
+DivergenceName = Annotated[
+    str,
+    typer.Option(
+        "--divergence",
+        "--family",
+        "-d",
+        metavar="NAME",
+        help="A divergence or a family, such as squared, kl, poisson or beta:0.5.",
+    ),
+]
 Seed = Annotated[int, typer.Option("--seed", min=0, help="Seed of the random starts.")]
 Jobs = Annotated[
     int | None, typer.Option("--jobs", help="Number of threads.", show_default="every core")

@@ -31,6 +31,8 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Apply a saved model to a table, and print a CSV line for each row."""
+    from expfam_bregman.cli.writing import write_rows
+
     model = eb.load(saved)
     if isinstance(model, eb.Mixture):
         results = _with_mixture(model, source, roles.or_as_fitted(model), plot)
@@ -39,11 +41,11 @@ def predict(
     else:
         results = _with_other(model, source)
     if not as_json:
-        output.write_pieces(results, rows)
+        write_rows(results, rows)
         return
     whole = _joined(results)
     if rows:
-        output.write_table(whole, rows)
+        write_rows([whole], rows)
     output.print_json({name: column.to_numpy() for name, column in whole.items()})
 
 
@@ -63,7 +65,7 @@ def _expected(model: Any) -> dict[Any, Any]:
     from expfam_bregman.engine.columns import Columns
 
     columns = getattr(model, "columns_", None)
-    if isinstance(model, eb.LatentBregman):
+    if hasattr(model, "levels_"):
         return model.levels_
     if not isinstance(columns, Columns):
         return dict.fromkeys(getattr(model, "feature_names_in_", range(model.n_features_in_)))
@@ -86,16 +88,11 @@ def _with_mixture(
     table = Scale().read(source, *roles.columns, expected=_expected(model))
     if plot:
         with table.locating():
-            mixtures.write_files(model, table, arguments(table), None, None, plot)
-    for piece in table.pieces():
-        with piece.locating():
-            results = mixtures.memberships(model, piece, arguments(piece))
-        yield results
+            output.save_figure(eb.plots.mixture(model, **arguments(table)), plot)
+    return table.with_results(lambda piece: mixtures.memberships(model, arguments(piece)))
 
 
 def _with_other(model: Any, source: Source) -> Iterator["pd.DataFrame"]:
-    import pandas as pd
-
     method: Any = getattr(model, "predict", None) or getattr(model, "transform", None)
     try:
         inspect.signature(method).bind("rows")
@@ -104,10 +101,11 @@ def _with_other(model: Any, source: Source) -> Iterator["pd.DataFrame"]:
         raise ValueError(
             f"The file holds a {type(model).__name__}, which takes no table."
         ) from None
-    for piece in Scale().read(source, expected=expected).pieces():
-        with piece.locating():
-            results = method(piece.frame)
-        if results.ndim == 1:
-            yield piece.beside_keys({"cluster": results})
-        else:
-            yield piece.beside_keys(dict(pd.DataFrame(results).add_prefix("component_").items()))
+
+    def results(piece: Any) -> dict[str, Any]:
+        found = method(piece.frame)
+        if found.ndim == 1:
+            return {"cluster": found}
+        return {f"component_{j}": column for j, column in enumerate(found.T)}
+
+    return Scale().read(source, expected=expected).with_results(results)

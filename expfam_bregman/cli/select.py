@@ -89,9 +89,7 @@ def select(
             )
         mixtures.write_files(selection.best, table, arguments, save, rows, plot)
     if curves:
-        from expfam_bregman import plots
-
-        output.save_figure(plots.selection(selection), curves)
+        output.save_figure(eb.plots.selection(selection), curves)
     if as_json:
         search = {
             name: getattr(selection, name) for name in ("criterion", "at_edge", "notes", "table")

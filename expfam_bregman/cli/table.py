@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -19,6 +20,7 @@ from expfam_bregman.cli.layout import Sheet, read_sheet, refuse_totals
 from expfam_bregman.cli.notation import MISSING, Notation, is_like, mark
 from expfam_bregman.cli.output import for_the_command_line, tell
 from expfam_bregman.cli.source import Source
+from expfam_bregman.cli.writing import write_rows
 
 _FREQUENCY_NAME = r"counts?|freq(uency|uencies)?|n|weights?"
 _KEY_COLUMNS = 10  # Identifiers are sought among this many of the columns that are not modelled.
@@ -57,15 +59,25 @@ class Table:
         """One of the columns that were read but are not modelled."""
         return None if name is None else self.extras[name]
 
-    def with_codes(self, names: list[str]) -> "Table":
-        """Whole numbers in these columns as integers, so that a level reads 1 and not 1.0."""
-        codes = {name: self.frame[name].convert_dtypes() for name in names}
-        return replace(self, frame=pd.DataFrame({**self.frame, **codes}))
+    def coded_for(self, *families: Any) -> "Table":
+        """Whole numbers that a family takes as labels become integers, to read 1 and not 1.0."""
+        names = tuple(self.frame)
+        choices = [family.choose(names, range(len(names))) for family in families]
+        coded = [names[j] for choice in choices for j, is_coded in choice.items() if is_coded]
+        codes = {name: self.frame[name].convert_dtypes() for name in coded}
+        return replace(self, frame=pd.DataFrame({**self.frame, **codes}, copy=False))
 
-    def beside_keys(self, results: dict[str, Any]) -> pd.DataFrame:
-        """One row of results for each row of the table, after the columns that identify it."""
-        keys = self.keys.rename(columns={name: f"input_{name}" for name in results})
-        return pd.concat([keys, pd.DataFrame(results)], axis=1)
+    def with_results(self, results: Callable[["Table"], dict[str, Any]]) -> Iterator[pd.DataFrame]:
+        """For each piece, the columns that identify its rows and then those from ``results``."""
+        for piece in self.pieces():
+            with piece.locating():
+                found = results(piece)
+            keys = piece.keys.rename(columns={name: f"input_{name}" for name in found})
+            yield pd.concat([keys, pd.DataFrame(found, copy=False)], axis=1)
+
+    def write(self, results: Callable[["Table"], dict[str, Any]], path: Path | None) -> None:
+        """Write what ``results`` gives for the rows of each piece."""
+        write_rows(self.with_results(results), path)
 
     def reworded(self, message: object) -> str:
         if isinstance(message, Located):
