@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import binding, ir
 from numba import extending, types
 from numba.extending import models, overload, register_model
@@ -78,6 +79,14 @@ def if_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", *args[:2]), *args[2:])
 
     return then(a, b, then, otherwise), emit
+
+
+@extending.register_jitable
+def aligned(n_rows: int, width: int) -> Any:
+    """Zeros in double precision that start on a cache line, in Python or in a kernel."""
+    memory = np.zeros(n_rows * width + DOUBLE_WIDTH)
+    skip = DOUBLE_WIDTH - np.int64(memory.ctypes.data) // 8 % DOUBLE_WIDTH
+    return memory[skip : skip + n_rows * width].reshape(n_rows, width)
 
 
 def _define(operation: Callable[..., Any], instruction: str) -> None:

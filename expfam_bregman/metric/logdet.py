@@ -12,7 +12,7 @@ import numpy as np
 from expfam_bregman._types import Array
 from expfam_bregman.convex.generators import Burg
 from expfam_bregman.engine.jit import kernel
-from expfam_bregman.engine.lanes import DOUBLE_WIDTH, load, spread, store
+from expfam_bregman.engine.lanes import DOUBLE_WIDTH, aligned, load, spread, store
 from expfam_bregman.metric.constraints import Constraints
 
 # The most by which one step may stretch M, and by which its eigenvalues may spread on average.
@@ -91,7 +91,7 @@ def _sweep(
     """Project until M is strained. Return how many constraints were done, and their residual."""
     # A step adds c·wwᵀ to M, with w = Mv. It waits for the next product, to share its pass.
     r, c, worst, done = len(inner), 0.0, 0.0, 0
-    work = _aligned(r + -r % 4 + 3, r + -r % DOUBLE_WIDTH)
+    work = aligned(r + -r % 4 + 3, r + -r % DOUBLE_WIDTH)
     M, v, w, spare = work[:-3], work[-3], work[-2], work[-1]
     for i in range(r):
         for j in range(r):
@@ -125,14 +125,6 @@ def _sweep(
         for j in range(r):
             inner[i, j] = M[i, j] + c * w[i] * w[j]
     return done, worst
-
-
-@kernel(inline="always")
-def _aligned(n_rows: int, width: int) -> Array:
-    """Zeros whose rows start on cache lines."""
-    memory = np.zeros(n_rows * width + DOUBLE_WIDTH)
-    skip = DOUBLE_WIDTH - np.int64(memory.ctypes.data) // 8 % DOUBLE_WIDTH
-    return memory[skip : skip + n_rows * width].reshape(n_rows, width)
 
 
 @kernel

@@ -1,16 +1,18 @@
 """First labels. They depend on what a row holds, and not on where or how often it stands."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from expfam_bregman._types import Array
+from expfam_bregman.convex.legendre import Separable
 from expfam_bregman.engine.centres import nearest_centre, rough_centres
 from expfam_bregman.factor.cocluster.model import Basis, Detail, interior_mean
 from expfam_bregman.factor.cocluster.table import Table
-from expfam_bregman.factor.spectral import leading_triplets, precision_roots
+from expfam_bregman.factor.spectral import leading_triplets
 
-_PASSES = 4
+_SHRINKAGE = 0.2
 _LLOYD_STEPS = 10
 _SAMPLE = 10_000  # The most points that k-means looks at.
 
@@ -21,30 +23,6 @@ class Points:
 
     coordinates: Array
     weights: Array
-
-
-@dataclass(frozen=True)
-class _Residuals:
-    """The weighted difference between the data and left @ right.T, as an operator."""
-
-    tables: tuple[Table, Table]
-    left: Array
-    right: Array
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.tables[0].shape
-
-    @property
-    def T(self) -> "_Residuals":
-        return _Residuals(self.tables[::-1], self.right, self.left)
-
-    def __matmul__(self, V: Array) -> Array:
-        table = self.tables[0]
-        product = table.sums @ V
-        for left, right in zip(self.left.T, self.right.T, strict=True):
-            product -= left[:, None] * (table.weights @ (right[:, None] * V))
-        return table.u[:, None] * product
 
 
 def embed(
@@ -68,17 +46,46 @@ def embed(
         left, right = a[:, None] / centre, b[:, None]
     else:
         left, right = np.c_[a - centre, np.ones(len(a))], np.c_[np.ones(len(b)), b]
-    roots = [precision_roots(generator, m, centre) for m in (a, b)]
+    roots = [_precision_roots(generator, m, centre) for m in (a, b)]
     masses = [total * table.u for total, table in zip(totals, tables, strict=True)]
     scales = [r / np.sqrt(np.where(m > 0, m, np.inf)) for r, m in zip(roots, masses, strict=True)]
     rank = sum(counts) if basis.rows == Detail.BY_CLUSTER else min(counts)
     unit = np.sqrt(generator.curvature(np.array([centre])))
-    residuals = _Residuals(tables, left, right)
-    U, s, V = leading_triplets(residuals, unit * scales[0], scales[1], rank, _PASSES, rng)
+    U, s, V = leading_triplets(
+        partial(_residuals_times, tables[0], left, right, unit * scales[0], scales[1]),
+        partial(_residuals_times, tables[1], right, left, scales[1], unit * scales[0]),
+        tables[0].shape,
+        rank,
+        rng,
+    )
     return [
         Points(vectors * s * scale[:, None], mass / np.where(root > 0, root, np.inf) ** 2)
         for vectors, scale, mass, root in zip((U, V), scales, masses, roots, strict=True)
     ]
+
+
+def _residuals_times(
+    table: Table, left: Array, right: Array, row_scales: Array, column_scales: Array, V: Array
+) -> Array:
+    """The weighted and scaled difference between the data and left @ right.T, times V."""
+    V = column_scales[:, None] * V
+    product = table.sums @ V
+    for a, b in zip(left.T, right.T, strict=True):
+        product -= a[:, None] * (table.weights @ (b[:, None] * V))
+    product *= (row_scales * table.u)[:, None]
+    return product
+
+
+def _precision_roots(generator: Separable, means: Array, overall: float) -> Array:
+    """√φ″ at the mean of each row or column, relative to that at the ``overall`` mean.
+
+    A row scaled by this has about the noise of any other. The means are first shrunk towards the
+    overall one, which keeps nearly empty rows from taking the leading directions.
+    """
+    means = means + _SHRINKAGE * (overall - means)
+    with np.errstate(all="ignore"):
+        roots = np.sqrt(generator.curvature(means) / generator.curvature(np.array([overall])))
+    return np.where(np.isfinite(roots), roots, 0.0)
 
 
 def spectral_labels(points: Points, kinds: Array, count: int, rng: np.random.Generator) -> Array:

@@ -19,7 +19,9 @@ from expfam_bregman.engine.progress import Progress
 from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.factor import inputs
 from expfam_bregman.factor.nmf import start
-from expfam_bregman.factor.nmf.losses import Penalty, choose_loss
+from expfam_bregman.factor.nmf.blocks import split
+from expfam_bregman.factor.nmf.losses import Penalty
+from expfam_bregman.factor.nmf.shortcuts import choose_loss
 from expfam_bregman.factor.nmf.solver import Alternation, Factors, Side, levelled_off
 
 _RANDOM_STARTS = 4
@@ -49,7 +51,7 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         The number of starts; those after the first are random. "auto" is 4 for ``init="random"``
         and otherwise 1.
     init : "svd", "random" or a pair (W, H)
-        "svd" starts from the leading singular vectors in the metric of the divergence.
+        "svd" starts from the leading singular vectors.
     max_iter : int
         The most updates of both factors for each start.
     tol : float or "auto"
@@ -123,13 +125,15 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def transform(self, X: Matrix) -> Array:
         """The best W (n, k) for ``components_``. Columns that no component uses are ignored."""
         X = inputs.read_matrix(self, X, reset=False)
-        inputs.check_entries(self, X, self.divergence_)
+        parts = inputs.admit(self, X, self.divergence_)
         used = self.components_.any(axis=0)
         if not used.any():
             return np.zeros((X.shape[0], len(self.components_)))
-        X = inputs.compact(X if used.all() else X[:, used])
-        side, _ = self._side(X, self.penalty_)
-        return side.encode(np.ascontiguousarray(self.components_.T[used]), self.anchors_)[1]
+        if not used.all():
+            parts = inputs.each(parts, lambda part: part[:, used])
+        generator, factor = standard_form(self.divergence_.separable("NMF"))
+        side = self._side(*parts, generator, Penalty(*(p / factor for p in self.penalty_)))
+        return side.encode(np.ascontiguousarray(self.components_.T[used]), self.anchors_)
 
     def inverse_transform(self, X: ArrayLike) -> Array:
         """The reconstruction W @ H (n, d) of the codes ``X`` (n, k), missing entries included."""
@@ -149,23 +153,21 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
                 f"NMF needs a divergence that is defined for small positive means, and "
                 f"{chosen.name!r} is defined on {chosen.domain}."
             )
-        X = inputs.read_matrix(self, X, reset=True)
-        inputs.check_entries(self, X, chosen)
-        X, self.divergence_ = inputs.compact(X), chosen
-        generator = chosen.separable("NMF")
+        X, missing = inputs.admit(self, inputs.read_matrix(self, X, reset=True), chosen)
+        generator, factor = standard_form(chosen.separable("NMF"))
 
         with serial_blas(), Progress("NMF", self.verbose) as progress:
-            margins = start.Margins.of(X)
-            l1, l2 = self._unit_penalties(generator, margins.mean)
-            n, d = X.shape
-            rows, factor = self._side(X, (d * l1, d * l2))
-            columns, _ = self._side(X.T, (n * l1, n * l2))
-            solver = Alternation(rows, columns)
+            margins = start.Margins.of(X, missing)
+            (n, d), (l1, l2) = X.shape, self._unit_penalties(generator, margins.mean)
+            rows = self._side(X, missing, generator, Penalty(d * l1, d * l2))
+            flipped = inputs.each((X, missing), inputs.transposed)
+            columns = self._side(*flipped, generator, Penalty(n * l1, n * l2))
+            solver = Alternation.of(rows, columns)
             cheap = min(_CHEAP_WORK // rows.work(k), max_iter // 3) if self.tol == "auto" else 0
             stop = levelled_off(tol, cheap)
 
             def solve(job: tuple[Any, np.random.Generator]) -> Run[Factors]:
-                state = solver.start(*self._start(*job, margins, generator))
+                state = solver.start(*self._start(*job, margins, solver))
                 if not np.isfinite(state.objective):
                     raise ValueError("The divergence is not finite at the starting factors.")
                 return iterate(solver.step, state, stop=stop, max_iter=max_iter, progress=progress)
@@ -174,26 +176,27 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             jobs = zip(inits, as_generator(self.random_state).spawn(len(inits)), strict=True)
             run, _ = restart(solve, jobs, n_jobs=self.n_jobs)
             basis, fitted = _tidy(run.state, margins.columns > 0, normalise=not rows.penalty)
-            values, codes, self.anchors_ = rows.encode_fitted(basis, fitted)
+            codes, self.anchors_ = rows.encode_fitted(basis, fitted)
+            objective = rows.improve(codes, basis, True)[0] + columns.penalty.total(basis)
 
-        self.components_, self.penalty_ = np.ascontiguousarray(basis.T), (d * l1, d * l2)
-        self.objective_ = factor * float(values.sum() + np.sum(columns.penalty(basis)))
+        self.divergence_, self.components_ = chosen, np.ascontiguousarray(basis.T)
+        self.penalty_ = factor * d * l1, factor * d * l2
+        self.objective_ = factor * float(objective)
         self.history_, self.n_iter_ = factor * run.history, run.n_iter
         self.converged_ = run.converged
         if not run.converged:
             warn_unconverged("NMF", max_iter)
-        if unused := k - np.count_nonzero(codes.any(axis=0)):
+        if unused := k - np.count_nonzero(np.ones(n) @ codes):
             advice = "Lower n_components or the penalties."
             warnings.warn(f"{unused} of {k} components are unused. {advice}", stacklevel=3)
         return codes
 
-    def _side(self, X: Matrix, penalty: tuple[float, float]) -> tuple[Side, float]:
-        """The rows of X ready for the solver, and the factor from its loss to the objective."""
-        complete = not np.isnan(inputs.stored(X).sum())
-        generator, factor = standard_form(self.divergence_.separable("NMF"))
-        kind = choose_loss(generator, complete)
-        scaled = Penalty(penalty[0] / factor, penalty[1] / factor)
-        return Side.of(X, self.n_components, kind, generator, scaled, self.n_jobs), factor
+    def _side(
+        self, X: Matrix, missing: Matrix | None, generator: Separable, penalty: Penalty
+    ) -> Side:
+        kind = choose_loss(generator, missing is None)
+        blocks = split(X, missing, self.n_components, kind.block_entries, kind.skips_zeros)
+        return Side(blocks, kind, generator, penalty, self.n_jobs)
 
     def _unit_penalties(self, generator: Separable, mean: float) -> tuple[float, float]:
         """The weights of Σw and Σw²/2, for each entry of the data that a w has a part in."""
@@ -213,7 +216,7 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         return [self.init] + ["random"] * (count - 1)
 
     def _start(
-        self, init: Any, rng: np.random.Generator, margins: start.Margins, generator: Separable
+        self, init: Any, rng: np.random.Generator, margins: start.Margins, solver: Alternation
     ) -> tuple[Array, Array]:
         k = self.n_components
         if not isinstance(init, str):
@@ -221,8 +224,11 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         if init == "random":
             factors = start.random_start(margins, k, rng)
         else:
-            factors = start.spectral_start(margins, k, generator, rng)
-        return start.inside_domain(*factors, generator.domain.high)
+            products = solver.rows.times, solver.columns.times
+            if margins.amended or solver.rows.kind.cost > 1:
+                products = margins.X.dot, margins.X.T.dot
+            factors = start.spectral_start(margins, products, k, rng)
+        return start.inside_domain(*factors, solver.rows.generator.domain.high)
 
     @property
     def _n_features_out(self) -> int:
@@ -246,7 +252,7 @@ def _given_start(init: Any, shape: tuple[int, int], k: int) -> tuple[Array, Arra
 def _tidy(state: Factors, occupied: Array, normalise: bool) -> tuple[Array, Array]:
     """The basis and codes by decreasing mass. Columns without a positive entry get exact zeros."""
     basis = state.right * occupied[:, None]
-    totals = basis.sum(axis=0)
-    order = np.argsort(-totals * state.left.sum(axis=0), kind="stable")
+    totals = np.ones(len(basis)) @ basis
+    order = np.argsort(-totals * (np.ones(len(state.left)) @ state.left), kind="stable")
     scales = np.where(totals > 0, totals, 1.0) if normalise else 1.0
     return (basis / scales).take(order, axis=1), (state.left * scales).take(order, axis=1)

@@ -1,18 +1,20 @@
 """The compiled loops of NMF. Every array is C-ordered float64, and every index is unsigned.
 
-The sparse loops take four entries at a time, which shares the cost of the short loop over the
-components between them. A row's last group repeats its final entry, with weight zero.
+Dense data comes in *tiles* (t, d, LANES), each holding LANES rows transposed, so that they lie
+along the vector lanes. Zeros fill the last tile, and bring d to a multiple of four.
 """
 
 import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.jit import kernel
+from expfam_bregman.engine.lanes import DOUBLE_WIDTH as LANES
+from expfam_bregman.engine.lanes import aligned, if_less, load, spread, store
 
 # Multiplication cannot revive a zero, so codes stay above this share of their row's total.
 FLOOR = 1e-12
 _TINY = 1e-3
-_TILE = 64
+_SPAN = 32  # The columns of a tile that are worked on at once, within the fastest cache.
 _SQRT_HALF_BITS = int(np.float64(np.sqrt(0.5)).view(np.int64))
 _LOG_2 = float(np.log(2.0))
 
@@ -53,7 +55,10 @@ def burg_ratios(x: Array, means: Array, ratios: Array, terms: Array) -> None:
 
 @kernel
 def stored_means(indptr: Array, indices: Array, codes: Array, basis: Array, out: Array) -> None:
-    """codes @ basis.T at the stored entries."""
+    """codes @ basis.T at the stored entries.
+
+    Four at a time share the cost of the short loop over the components.
+    """
     for i in range(len(codes)):
         last = np.int64(indptr[i + 1]) - 1
         for p in range(np.int64(indptr[i]), last + 1, 4):
@@ -71,17 +76,24 @@ def stored_means(indptr: Array, indices: Array, codes: Array, basis: Array, out:
 
 @kernel
 def stored_product(indptr: Array, indices: Array, values: Array, basis: Array, out: Array) -> None:
-    """Add the sparse matrix of ``values`` times ``basis`` to ``out``."""
+    """Fill ``out`` with the sparse matrix of ``values`` times ``basis``."""
+    (d, k), line = basis.shape, aligned(1, LANES)
+    # A load may run past its row, so the last few rows are read from a copy with room behind it.
+    safe = np.uint64(max(d - LANES, 0))
+    last = np.zeros((2 * LANES, k))
+    for j in range(safe, d):
+        for c in range(k):
+            last[j - np.int64(safe), c] = basis[j, c]
     for i in range(len(out)):
-        last = np.int64(indptr[i + 1]) - 1
-        for p in range(np.int64(indptr[i]), last + 1, 4):
-            p0, p1, p2, p3 = _group(p, last)
-            j0, j1, j2, j3 = indices[p0], indices[p1], indices[p2], indices[p3]
-            v0, v1, v2, v3 = _group_values(values, p0, p1, p2, p3)
-            for c in range(out.shape[1]):
-                out[i, c] += (
-                    v0 * basis[j0, c] + v1 * basis[j1, c] + v2 * basis[j2, c] + v3 * basis[j3, c]
-                )
+        for part in range(-(-k // LANES)):
+            total = spread(0.0)
+            for p in range(indptr[i], indptr[i + 1]):
+                j = indices[p]
+                row = load(basis[j], part) if j < safe else load(last[j - safe], part)
+                total = total + spread(values[p]) * row
+            store(line, 0, total)
+            for c in range(min(LANES, k - part * LANES)):
+                out[i, part * LANES + c] = line[0, c]
 
 
 @kernel
@@ -118,21 +130,127 @@ def _group_values(values: Array, p0: int, p1: int, p2: int, p3: int) -> tuple[fl
 
 
 @kernel
-def multiply(codes: Array, up: Array, down: Array, l1: float, l2: float, out: Array) -> None:
-    """The multiplicative update: the root w of l2·w² + (down + l1)·w = codes·up.
+def tiled_product(tiles: Array, basis: Array, out: Array) -> None:
+    """Fill ``out`` with the data times ``basis``."""
+    lines = aligned(basis.shape[1], LANES)
+    for t in range(len(tiles)):
+        for first in range(0, tiles.shape[1], _SPAN):
+            _add_product(tiles[t, first:], min(_SPAN, tiles.shape[1] - first), basis, first, lines)
+        _drain(lines, out, t * LANES)
 
-    ``down`` has one row for each row of codes, or one for all.
+
+@kernel
+def tiled_pulls(
+    tiles: Array, codes: Array, basis: Array, measure: bool, up: Array, down: Array
+) -> float:
+    """``kl_ratios`` at codes @ basis.T: fill ``up`` with the ratios times the basis, and add up the
+    terms. If ``down`` has rows, use ``burg_ratios``, and fill it from the inverse means."""
+    (d, k), total = basis.shape, 0.0
+    work, spans = aligned(3 * k, LANES), aligned(3, _SPAN * LANES)
+    w, ups, downs = work[:k], work[k : 2 * k], work[2 * k :]
+    means, ratios, terms = spans[0], spans[1], spans[2]
+    for t in range(len(tiles)):
+        _fill(w, codes, t * LANES)
+        entries = tiles[t].ravel()
+        for first in range(0, d, _SPAN):
+            size = min(_SPAN, tiles.shape[1] - first)
+            x, wanted = entries[first * LANES : (first + size) * LANES], size * LANES * measure
+            _set_means(w, size, basis, first, means)
+            if len(down):
+                burg_ratios(x, means, ratios, terms[:wanted])
+                _add_product(means, size, basis, first, downs)
+            else:
+                kl_ratios(x, means, ratios, terms[:wanted])
+            _add_product(ratios, size, basis, first, ups)
+            for p in range(wanted):
+                total += terms[p]
+        _drain(ups, up, t * LANES)
+        _drain(downs, down, t * LANES)
+    return total
+
+
+@kernel(inline="always")
+def _set_means(w: Array, size: int, basis: Array, first: int, means: Array) -> None:
+    for j in range(0, size, 4):
+        j0, j1, j2, j3 = _group(first + j, len(basis) - 1)
+        m0 = m1 = m2 = m3 = spread(0.0)
+        for c in range(len(w)):
+            code = load(w, c)
+            m0, m1 = m0 + code * spread(basis[j0, c]), m1 + code * spread(basis[j1, c])
+            m2, m3 = m2 + code * spread(basis[j2, c]), m3 + code * spread(basis[j3, c])
+        store(means, j, m0)
+        store(means, j + 1, m1)
+        store(means, j + 2, m2)
+        store(means, j + 3, m3)
+
+
+@kernel(inline="always")
+def _add_product(entries: Array, size: int, basis: Array, first: int, sums: Array) -> None:
+    for j in range(0, size, 4):
+        j0, j1, j2, j3 = _group(first + j, len(basis) - 1)
+        e0, e1 = load(entries, j), load(entries, j + 1)
+        e2, e3 = load(entries, j + 2), load(entries, j + 3)
+        for c in range(len(sums)):
+            half = load(sums, c) + e0 * spread(basis[j0, c]) + e1 * spread(basis[j1, c])
+            store(sums, c, half + e2 * spread(basis[j2, c]) + e3 * spread(basis[j3, c]))
+
+
+@kernel(inline="always")
+def _fill(lines: Array, rows: Array, first: int) -> None:
+    """Transpose some rows into ``lines``. Past the last row, the lanes keep what they held."""
+    for i in range(min(lines.shape[1], len(rows) - first)):
+        for c in range(len(lines)):
+            lines[c, i] = rows[np.uint64(first + i), c]
+
+
+@kernel(inline="always")
+def _drain(lines: Array, rows: Array, first: int) -> None:
+    """The reverse of ``_fill``, which leaves ``lines`` zero."""
+    for i in range(min(lines.shape[1], len(rows) - first)):
+        for c in range(len(lines)):
+            rows[np.uint64(first + i), c] = lines[c, i]
+    for line in range(lines.size // LANES):
+        store(lines, line, spread(0.0))
+
+
+@kernel
+def multiply(codes: Array, up: Array, down: Array, l1: float, l2: float) -> float:
+    """The multiplicative update, in place of ``up``: the w with l2·w² + (down + l1)·w = codes·up.
+
+    ``down`` has one row for each row of codes, or one for all. Return Σ codes·down.
     """
-    for i in range(len(codes)):
-        row, total = min(i, len(down) - 1), 0.0
-        for c in range(codes.shape[1]):
-            pull, push = codes[i, c] * up[i, c], down[row, c] + l1
+    (n, k), mass = codes.shape, 0.0
+    pushes = down.ravel() if len(down) == n else _repeated(down[0], 4 * LANES)
+    for first in range(0, n * k, len(pushes)):
+        old, new = codes.ravel()[first:], up.ravel()[first:]
+        for p in range(min(len(pushes), len(old))):
+            pull, push = old[p] * new[p], pushes[p] + l1
             if l2 > 0:
                 push = (push + np.sqrt(push * push + 4 * l2 * pull)) / 2
-            out[i, c] = pull / push if push > 0 else 0.0
-            total += out[i, c]
-        for c in range(codes.shape[1]):
-            out[i, c] = max(out[i, c], FLOOR * total)
+            new[p] = pull / push if push > 0 else 0.0
+            mass += old[p] * pushes[p]
+    for i in range(n):
+        least = FLOOR * _row_sum(up, i)
+        for c in range(k):
+            up[i, c] = max(up[i, c], least)
+    return mass
+
+
+@kernel(inline="always")
+def _repeated(row: Array, times: int) -> Array:
+    out = np.empty((times, len(row)))
+    for i in range(times):
+        for c in range(len(row)):
+            out[i, c] = row[c]
+    return out.ravel()
+
+
+@kernel(inline="always")
+def _row_sum(rows: Array, i: int) -> float:
+    total = 0.0
+    for c in range(rows.shape[1]):
+        total += rows[i, c]
+    return total
 
 
 @kernel
@@ -142,46 +260,50 @@ def extrapolate(new: Array, old: Array, momentum: float, geometric: bool, out: A
     A tiny code that has begun to grow would take hundreds of multiplications to matter again, so it
     is given eight more at once.
     """
+    after, before, ahead = new.ravel(), old.ravel(), out.ravel()
+    if not geometric:
+        for p in range(len(ahead)):
+            ahead[p] = max(after[p] + momentum * (after[p] - before[p]), 0.0)
+        return
     for i in range(len(new)):
-        tiny = 0.0
+        tiny = _TINY * _row_sum(new, i)
         for c in range(new.shape[1]):
-            tiny += _TINY * new[i, c]
-        for c in range(new.shape[1]):
-            now, before = new[i, c], old[i, c]
-            lead, total = momentum * (now - before), now + before
-            if not geometric:
-                out[i, c] = max(now + lead, 0.0)
-                continue
-            ahead = now * ((total + lead) / (total - lead)) if total > 0 else 0.0
-            hurried = min(tiny, ahead * (now / before) ** 8) if now > 1.01 * before else 0.0
-            out[i, c] = max(ahead, hurried)
+            out[i, c] = tiny
+    for p in range(len(ahead)):
+        now, then, tiny = after[p], before[p], ahead[p]
+        lead, total = momentum * (now - then), now + then
+        leap = now * ((total + lead) / (total - lead)) if total > 0 else 0.0
+        hurried = min(tiny, leap * (now / then) ** 8) if now > 1.01 * then else 0.0
+        ahead[p] = max(leap, hurried)
 
 
 @kernel
-def coordinate_sweeps(codes: Array, gram: Array, target: Array, sweeps: int, out: Array) -> None:
-    """Lower w·gram·w/2 − target·w over w ≥ 0, one coordinate at a time, for every row.
+def coordinate_sweeps(
+    codes: Array, gram: Array, target: Array, l1: float, l2: float, sweeps: int, out: Array
+) -> float:
+    """Lower w·gram·w/2 − target·w plus the penalty over w ≥ 0, a coordinate at a time, in each row.
 
-    Tiles are transposed so that the rows lie along the vector lanes.
+    Return the sum of that, without the penalty, at ``codes``.
     """
-    n, k = codes.shape
-    w, t, rest = np.zeros((k, _TILE)), np.zeros((k, _TILE)), np.zeros(_TILE)
-    for first in range(0, n, _TILE):
-        size = min(_TILE, n - first)
-        for i in range(size):
+    (n, k), zero, total = codes.shape, spread(0.0), spread(0.0)
+    work = aligned(2 * k, 2 * LANES)  # Two lines of rows hide each other's latency.
+    w, t = work[:k], work[k:]
+    for first in range(0, n, 2 * LANES):
+        _fill(w, codes, first)
+        _fill(t, target, first)
+        for sweep in range(sweeps + 1):  # The first only measures.
             for c in range(k):
-                w[c, i], t[c, i] = codes[first + i, c], target[first + i, c]
-        for _ in range(sweeps):
-            for c in range(k):
-                if gram[c, c] <= 0:
-                    continue
-                for i in range(size):
-                    rest[i] = t[c, i]
+                a, b = load(t, 2 * c), load(t, 2 * c + 1)
                 for e in range(k):
-                    coupling = gram[c, e] if e != c else 0.0
-                    for i in range(size):
-                        rest[i] -= coupling * w[e, i]
-                for i in range(size):
-                    w[c, i] = max(rest[i] / gram[c, c], 0.0)
-        for i in range(size):
-            for c in range(k):
-                out[first + i, c] = w[c, i]
+                    coupling = spread(gram[c, e] / 2 if sweep == 0 else gram[c, e] * (e != c))
+                    a, b = a - coupling * load(w, 2 * e), b - coupling * load(w, 2 * e + 1)
+                if sweep == 0:
+                    total = total - a * load(w, 2 * c) - b * load(w, 2 * c + 1)
+                elif gram[c, c] + l2 > 0:
+                    scale = spread(1 / (gram[c, c] + l2))
+                    a, b = (a - spread(l1)) * scale, (b - spread(l1)) * scale
+                    store(w, 2 * c, if_less(a, zero, zero, a))
+                    store(w, 2 * c + 1, if_less(b, zero, zero, b))
+        _drain(w, out, first)
+    store(w, 0, total)
+    return _row_sum(w, 0)

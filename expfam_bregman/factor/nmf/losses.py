@@ -1,25 +1,21 @@
 """The penalised loss of each row as a function of its code, and the steps that lower it.
 
-``Loss`` serves every separable divergence with Newton steps. Its subclasses have cheaper steps for
-the divergences that most data is factorised under.
+``Loss`` serves every separable divergence with Newton steps. Its subclasses are in ``shortcuts``.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from expfam_bregman._types import Array
-from expfam_bregman.convex.generators import BinaryEntropy, Burg, Entropy, Square
 from expfam_bregman.convex.legendre import CANCELLATION, Separable
-from expfam_bregman.convex.standard import unscaled
-from expfam_bregman.engine.jit import frozen
 from expfam_bregman.factor.nmf import kernels
 from expfam_bregman.factor.nmf.blocks import Block
 from expfam_bregman.factor.nmf.quadratic import bounded_steps
 
 _SUFFICIENT = 0.1  # The share of the promised gain that a step must deliver.
+_NEWTON_STEPS = 100
 _HALVINGS = 30
 _MARGIN = 1e-6  # How near, relatively, a step may take a mean to the upper end of the domain.
 _CORRECTIONS = 4
@@ -39,6 +35,9 @@ class Penalty:
     def __call__(self, codes: Array) -> Array | float:
         return (codes * (self.l1 + self.l2 / 2 * codes)).sum(axis=1) if self else 0.0
 
+    def total(self, codes: Array) -> float:
+        return float(np.sum(self(codes))) if self else 0.0
+
 
 class Loss:
     """Σ D(x, mean) + penalty for each row of a block, under a fixed basis."""
@@ -52,10 +51,14 @@ class Loss:
 
     def __init__(self, generator: Separable, basis: Array, penalty: Penalty) -> None:
         self.generator, self.basis, self.penalty = generator, basis, penalty
+        self._total: Array | None = None
 
-    @cached_property
+    @property
     def total(self) -> Array:
-        return np.ones(len(self.basis)) @ self.basis
+        """The sum of each component."""
+        if self._total is None:  # A cached property would cost as much as a small update.
+            self._total = np.ones(len(self.basis)) @ self.basis
+        return self._total
 
     @cached_property
     def interior(self) -> bool:
@@ -80,7 +83,7 @@ class Loss:
             return self._exact_values(block, codes)
         return self._checked(block, codes, values, magnitude)
 
-    def _terms(self, block: Block, means: Array) -> tuple[Array, Array]:
+    def _terms(self, block: Block, means: Array) -> tuple[Array, float]:
         """The divergence of each entry by a formula that may cancel, and the size of its parts."""
         at_means, tangent = self.generator.value(means), self.generator.gradient(means)
         terms = self.generator.value(block.values) - at_means - tangent * (block.values - means)
@@ -101,9 +104,39 @@ class Loss:
         """The total loss at ``codes``, if asked to ``measure`` it, and codes that are no worse."""
         block = block.dense()
         values = self.values(block, codes)
-        return values.sum(), self.newton(block, codes, values)[0]
+        return values.sum(), self._newton(block, codes, values)[0]
 
-    def newton(self, block: Block, codes: Array, values: Array) -> tuple[Array, Array]:
+    def encode(self, block: Block) -> Array:
+        """The best code of each row, or a local best."""
+        block = block if self.skips_zeros else block.dense()
+        codes = self._even_codes(block)
+        for _ in range(self.warm_up):
+            codes = self.improve(block, codes, False)[1]
+        return self.descend(block, codes)
+
+    def descend(self, block: Block, codes: Array) -> Array:
+        """Newton's method on each row, until that row has settled. It overwrites ``codes``."""
+        values, rows = self.values(block, codes), np.arange(len(codes))
+        for step in range(_NEWTON_STEPS):
+            current, before = codes[rows], values[rows]
+            ready = self._revive(block, current, before) if step >= 2 else (current, before)
+            codes[rows], values[rows] = self._newton(block, *ready)
+            moving = np.flatnonzero(values[rows] < (1 - self.settled) * before)
+            if not moving.size:
+                break
+            rows, block = rows[moving], block.take(moving)
+        return codes
+
+    def _even_codes(self, block: Block) -> Array:
+        """Codes that share each row's total equally between the components, inside the domain."""
+        shares = np.divide(1.0, self.total, out=np.zeros(len(self.total)), where=self.total > 0)
+        covered = block.coverage(self.basis, self.total) @ shares
+        sizes = np.maximum(block.totals, 0.0) / np.where(covered > 0, covered, np.inf)
+        if (high := self.generator.domain.high) < np.inf and shares.any():
+            sizes = np.minimum(sizes, 0.9 * high / (self.basis @ shares).max())
+        return np.outer(sizes, shares)
+
+    def _newton(self, block: Block, codes: Array, values: Array) -> tuple[Array, Array]:
         """One projected Newton step with a line search for each row: new codes and values."""
         gradients, hessians = self._expand(block, codes)
         if self.penalty.l2:
@@ -123,7 +156,7 @@ class Loss:
             rows = rows[~good & (-length * promised[rows] > 100 * rounding[rows])]
         return codes, values
 
-    def revive(self, block: Block, codes: Array, values: Array) -> tuple[Array, Array]:
+    def _revive(self, block: Block, codes: Array, values: Array) -> tuple[Array, Array]:
         """Codes and values that are no worse, for rows on which Newton's method is slow."""
         return codes, values
 
@@ -182,145 +215,16 @@ class Loss:
         gradients = gradients + (self.penalty.l1 + self.penalty.l2 * codes)
         return gradients, block.grams(weights, self.basis, (codes > 0) | (gradients < 0))
 
-    def _checked(self, block: Block, codes: Array, values: Array, magnitude: Array) -> Array:
+    def _checked_sum(self, block: Block, codes: Array, value: float, magnitude: float) -> float:
+        """As ``_checked``, for the sum over the rows."""
+        if not value >= CANCELLATION * magnitude:
+            return float(self.values(block, codes).sum())
+        return value + self.penalty.total(codes)
+
+    def _checked(self, block: Block, codes: Array, values: Array, magnitude: float) -> Array:
         """Add the penalty to a fast formula's ``values``, or redo them if they have cancelled."""
-        if not values.sum() < CANCELLATION * magnitude.sum():
+        if not values.sum() < CANCELLATION * magnitude:
             return values + self.penalty(codes)
         pieces = -(-len(codes) * len(self.basis) // _DENSE_ENTRIES)
         parts = np.array_split(np.arange(len(codes)), min(pieces, len(codes)))
         return np.concatenate([self._exact_values(block.take(rows), codes[rows]) for rows in parts])
-
-
-class BinomialLoss(Loss):
-    """Bernoulli and binomial divergences, measured as the KL of the successes and the failures."""
-
-    def _terms(self, block: Block, means: Array) -> tuple[Array, Array]:
-        trials, (ratios, successes, failures) = (
-            self.generator.domain.high,
-            np.empty((3, len(means))),
-        )
-        kernels.kl_ratios(block.values, means, ratios, successes)
-        kernels.kl_ratios(frozen(trials - block.values), trials - means, ratios, failures)
-        factor = self.generator.curvature(np.array([trials / 2])) * trials / 4
-        return factor * (successes + failures + trials), factor * trials * len(means)
-
-
-class SquaredLoss(Loss):
-    """Σ (x − mean)²/2 without missing entries: coordinate descent on the shared Gram matrix."""
-
-    skips_zeros = convex = True
-    cost = 1
-    block_entries = 2**18
-    warm_up = 1
-    settled = 1.0  # One step is exact.
-    interior = False
-
-    @cached_property
-    def gram(self) -> Array:
-        return self.basis.T @ self.basis
-
-    def values(self, block: Block, codes: Array) -> Array:
-        return self._values(block, codes, block.product(block.values, self.basis))
-
-    def improve(self, block: Block, codes: Array, measure: bool) -> tuple[float, Array]:
-        target, better = block.product(block.values, self.basis), np.empty(codes.shape)
-        gram, pull = self.gram, target
-        if self.penalty:
-            gram, pull = gram + self.penalty.l2 * np.eye(len(gram)), target - self.penalty.l1
-        # Sweep for about as long as the product took, since it is the product that is dear.
-        sweeps = min(max(len(block.values) // codes.size // 4, 2), 8)
-        kernels.coordinate_sweeps(codes, gram, pull, sweeps, better)
-        return self._values(block, codes, target).sum() if measure else np.nan, better
-
-    def _values(self, block: Block, codes: Array, target: Array) -> Array:
-        values = block.squares / 2 + np.einsum("ik,ik->i", codes, codes @ self.gram / 2 - target)
-        return self._checked(block, codes, values, block.squares)
-
-    def _expand(self, block: Block, codes: Array) -> tuple[Array, Array]:
-        gradients = codes @ self.gram - block.product(block.values, self.basis)
-        return gradients + (self.penalty.l1 + self.penalty.l2 * codes), self.gram[None]
-
-
-class MultiplicativeLoss(Loss):
-    """A loss whose gradient is down − up, where codes·up/down is known never to raise it."""
-
-    cost = 1
-    block_entries = 2**16
-    warm_up = 10
-
-    def improve(self, block: Block, codes: Array, measure: bool) -> tuple[float, Array]:
-        means, ratios, values = self._measure(block, codes, measure)
-        up, better = block.product(ratios, self.basis), np.empty(codes.shape)
-        down = self._down(block, means)
-        kernels.multiply(codes, up, down, self.penalty.l1, self.penalty.l2, better)
-        return values.sum(), better
-
-    def values(self, block: Block, codes: Array) -> Array:
-        return self._measure(block, codes, True)[2]
-
-    def revive(self, block: Block, codes: Array, values: Array) -> tuple[Array, Array]:
-        # Newton's method only doubles a mean that is far too small. One multiplication restores it.
-        codes = self.improve(block, codes, False)[1]
-        return codes, self.values(block, codes)
-
-    def _room(self, codes: Array) -> Array:
-        return codes
-
-    def _expand(self, block: Block, codes: Array) -> tuple[Array, Array]:
-        means, ratios, _ = self._measure(block, codes, False)
-        gradients = self._down(block, means) - block.product(ratios, self.basis)
-        return self._with_grams(block, codes, gradients, self._weights(block, means, ratios))
-
-    def _measure(self, block: Block, codes: Array, measure: bool) -> tuple[Array, Array, Array]:
-        """The means as the kernel leaves them, x·φ″(mean), and the values if asked for."""
-        means = block.means(codes, self.basis)
-        ratios, terms = np.empty(len(means)), np.empty(len(means) if measure else 0)
-        self._ratios(block.values, means, ratios, terms)
-        values = self._complete(block, codes, block.row_sums(terms)) if measure else terms
-        return means, ratios, values
-
-    _ratios: Callable[..., None]
-    _down: Callable[..., Array]
-    _weights: Callable[..., Array]
-    _complete: Callable[..., Array]
-
-
-class KLLoss(MultiplicativeLoss):
-    """Generalised KL, in which a zero adds only its mean, and those add up in closed form."""
-
-    skips_zeros = convex = True
-    settled = 1e-7  # These Hessians are exact, so convergence is quadratic.
-    _ratios = staticmethod(kernels.kl_ratios)
-
-    def _down(self, block: Block, means: Array) -> Array:
-        return block.coverage(self.basis, self.total)
-
-    def _weights(self, block: Block, means: Array, ratios: Array) -> Array:
-        return ratios / (means + (ratios == 0))
-
-    def _complete(self, block: Block, codes: Array, sums: Array) -> Array:
-        mass = np.einsum("ik,ik->i", codes, block.coverage(self.basis, self.total))
-        return self._checked(block, codes, sums + mass, block.totals)
-
-
-class ItakuraSaitoLoss(MultiplicativeLoss):
-    """Itakura-Saito. It admits no zeros, so in its kernel a zero stands for a missing entry."""
-
-    _ratios = staticmethod(kernels.burg_ratios)
-
-    def _down(self, block: Block, inverses: Array) -> Array:
-        return block.product(inverses, self.basis)
-
-    def _weights(self, block: Block, inverses: Array, ratios: Array) -> Array:
-        # The second derivative, kept positive where the loss is concave.
-        return inverses * np.maximum(2 * ratios - inverses, 0.05 * inverses)
-
-    def _complete(self, block: Block, codes: Array, sums: Array) -> Array:
-        values = np.where(np.isnan(sums), np.inf, sums)
-        return self._checked(block, codes, values, np.array(len(block.values)))
-
-
-def choose_loss(generator: Separable, complete: bool) -> type[Loss]:
-    """The fastest loss for a generator in standard form, on data with or without gaps."""
-    fast = {Entropy: KLLoss, Burg: ItakuraSaitoLoss, Square: SquaredLoss if complete else Loss}
-    return (fast | {BinaryEntropy: BinomialLoss}).get(type(unscaled(generator)), Loss)

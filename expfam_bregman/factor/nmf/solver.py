@@ -1,22 +1,21 @@
 """Alternating descent with momentum, and the codes of rows under a fixed basis."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from math import prod
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
 
-from expfam_bregman._types import Array, Matrix
+from expfam_bregman._types import Array
 from expfam_bregman.convex.legendre import Separable
 from expfam_bregman.engine.driver import Stop
 from expfam_bregman.engine.threads import ordered_map
 from expfam_bregman.factor.nmf import kernels
-from expfam_bregman.factor.nmf.blocks import Block, split
+from expfam_bregman.factor.nmf.blocks import Block
 from expfam_bregman.factor.nmf.losses import Loss, Penalty
 
 _WINDOW = 10  # Momentum makes single gains erratic, so convergence is judged over this many.
-_NEWTON_STEPS = 100
 _ANCHORS = 100
 _MISSED = 1e-5  # The share of an average row's loss by which a code counts as missed.
 
@@ -31,25 +30,9 @@ class Side:
     penalty: Penalty
     n_jobs: int | None
 
-    @classmethod
-    def of(
-        cls,
-        X: Matrix,
-        n_components: int,
-        kind: type[Loss],
-        generator: Separable,
-        penalty: Penalty,
-        n_jobs: int | None,
-    ) -> Self:
-        X = sparse.csr_array(X) if sparse.issparse(X) else np.ascontiguousarray(X)
-        blocks = split(X, n_components, kind.block_entries, kind.skips_zeros)
-        return cls(blocks, kind, generator, penalty, n_jobs)
-
     def work(self, n_components: int) -> int:
         """The cost of an iteration, in entries × components under the cheapest losses."""
-        visited = (
-            len(b.values) if self.kind.skips_zeros else prod(b.X.shape) for _, b in self.blocks
-        )
+        visited = (b.X.size if self.kind.skips_zeros else prod(b.X.shape) for _, b in self.blocks)
         return max(1, sum(visited) * n_components * self.kind.cost)
 
     def loss(self, basis: Array) -> Loss:
@@ -66,73 +49,55 @@ class Side:
         values, better = zip(*parts, strict=True)
         return float(sum(values)), np.concatenate(better)
 
-    def encode(self, basis: Array, anchors: Array) -> tuple[Array, Array]:
-        """The least loss of each row, and its code. No row's code depends on another row.
+    def times(self, basis: Array) -> Array:
+        """The data times the basis."""
+        return self._joined(lambda part: part[1].times(basis))
+
+    def values(self, codes: Array, basis: Array) -> Array:
+        """The loss of each row."""
+        loss = self.loss(basis)
+        return self._joined(lambda part: loss.values(part[1], codes[part[0]]))
+
+    def encode(self, basis: Array, anchors: Array) -> Array:
+        """The best code of each row. No row's code depends on another row.
 
         A row starts again from the best of the ``anchors`` (m, k) if that beats what it found.
         """
         loss = self.loss(basis)
-        parts = ordered_map(lambda part: _encode(loss, part[1], anchors), self.blocks, self.n_jobs)
-        values, codes = zip(*parts, strict=True)
-        return np.concatenate(values), np.concatenate(codes)
+        return self._joined(lambda part: _encode(loss, part[1], anchors))
 
-    def encode_fitted(self, basis: Array, fitted: Array) -> tuple[Array, Array, Array]:
+    def encode_fitted(self, basis: Array, fitted: Array) -> tuple[Array, Array]:
         """``encode`` for the rows that the basis was fitted to, and the anchors that it took.
 
         Most divergences are not convex in the mean, so a fresh start may end above the ``fitted``
         code. The codes that are missed by most become anchors, and later calls find them too.
         """
-        loss, anchors = self.loss(basis), fitted[:0]
-        values, codes = self.encode(basis, anchors)
-        if loss.convex:
-            return values, codes, anchors
-        known = np.concatenate([loss.values(block, fitted[rows]) for rows, block in self.blocks])
-        gaps = values - known
-        worst = np.argsort(-gaps)[:_ANCHORS]
-        anchors = fitted[worst[gaps[worst] > _MISSED * known.mean()]]
-        return (*self.encode(basis, anchors), anchors) if len(anchors) else (values, codes, anchors)
+        codes = self.encode(basis, fitted[:0])
+        if self.kind.convex:
+            return codes, fitted[:0]
+        known = self.values(fitted, basis)
+        gaps = self.values(codes, basis) - known
+        missed = np.flatnonzero(gaps > _MISSED * known.mean())
+        anchors = fitted[missed[np.argsort(-gaps[missed])[:_ANCHORS]]]
+        return self.encode(basis, anchors) if len(anchors) else codes, anchors
+
+    def _joined(self, function: Callable[[tuple[slice, Block]], Array]) -> Array:
+        if len(self.blocks) == 1:
+            return function(self.blocks[0])
+        return np.concatenate(list(ordered_map(function, self.blocks, self.n_jobs)))
 
 
-def _encode(loss: Loss, block: Block, anchors: Array) -> tuple[Array, Array]:
-    block = block if loss.skips_zeros else block.dense()
-    codes = _even_codes(loss, block)
-    for _ in range(loss.warm_up):
-        codes = loss.improve(block, codes, False)[1]
-    values, codes = _descend(loss, block, codes)
+def _encode(loss: Loss, block: Block, anchors: Array) -> Array:
+    codes = loss.encode(block)
     if len(anchors):
+        block = block.dense()
         tried = np.array([loss.values(block, np.tile(code, (len(codes), 1))) for code in anchors])
-        if (rows := np.flatnonzero(tried.min(axis=0) < values)).size:
-            starts = anchors[tried[:, rows].argmin(axis=0)]
-            values[rows], codes[rows] = _descend(loss, block.take(rows), starts)
-    return values, codes
+        if (rows := np.flatnonzero(tried.min(axis=0) < loss.values(block, codes))).size:
+            codes[rows] = loss.descend(block.take(rows), anchors[tried[:, rows].argmin(axis=0)])
+    return codes
 
 
-def _descend(loss: Loss, block: Block, codes: Array) -> tuple[Array, Array]:
-    """Newton's method on each row, until that row has settled. It overwrites ``codes``."""
-    values, rows = loss.values(block, codes), np.arange(len(codes))
-    for step in range(_NEWTON_STEPS):
-        current, before = codes[rows], values[rows]
-        ready = loss.revive(block, current, before) if step >= 2 else (current, before)
-        codes[rows], values[rows] = loss.newton(block, *ready)
-        moving = np.flatnonzero(values[rows] < (1 - loss.settled) * before)
-        if not moving.size:
-            break
-        rows, block = rows[moving], block.take(moving)
-    return values, codes
-
-
-def _even_codes(loss: Loss, block: Block) -> Array:
-    """Codes that share each row's total equally between the components, inside the domain."""
-    shares = np.divide(1.0, loss.total, out=np.zeros(len(loss.total)), where=loss.total > 0)
-    covered = block.coverage(loss.basis, loss.total) @ shares
-    sizes = np.maximum(block.totals, 0.0) / np.where(covered > 0, covered, np.inf)
-    if (high := loss.generator.domain.high) < np.inf and shares.any():
-        sizes = np.minimum(sizes, 0.9 * high / (loss.basis @ shares).max())
-    return np.outer(sizes, shares)
-
-
-@dataclass(frozen=True)
-class Factors:
+class Factors(NamedTuple):
     """The factors (n, k) and (d, k), with the objective there."""
 
     left: Array
@@ -140,7 +105,7 @@ class Factors:
     objective: float
     next_left: Array  # The pass that measures the objective yields this update as well.
     trail: tuple[Array, Array]  # The last plain updates, from which momentum takes its direction.
-    momentum: float = 0.5
+    momentum: float
     stalled: bool = False
 
 
@@ -150,33 +115,47 @@ class Alternation:
 
     rows: Side
     columns: Side
+    geometric: bool  # Whether momentum multiplies, to keep the factors positive.
+
+    @classmethod
+    def of(cls, rows: Side, columns: Side) -> Self:
+        return cls(rows, columns, rows.loss(np.empty((0, 1))).interior)
 
     def start(self, left: Array, right: Array) -> Factors:
-        value, next_left = self.rows.improve(left, right, True)
-        objective = value + float(np.sum(self.columns.penalty(right)))
-        return Factors(left, right, objective, next_left, (left, right))
+        return self._measured(left, right, (left, right), 0.5)
 
     def step(self, state: Factors) -> Factors:
         """Never raises the objective: a leap that would is replaced by the plain updates."""
         if self.rows.generator.domain.high == np.inf:  # A leap would mostly cross a finite end.
-            leap = self._advance(state, state.momentum)
+            leap = self._advance(state, state.momentum, min(0.15 + 0.85 * state.momentum, 0.98))
             if leap.objective < state.objective:
-                return replace(leap, momentum=min(1 - 0.85 * (1 - state.momentum), 0.98))
-        plain = self._advance(state, 0.0)
-        if plain.objective < state.objective:
-            return replace(plain, momentum=state.momentum / 1.5)
-        return replace(state, stalled=True)
+                return leap
+        plain = self._advance(state, 0.0, state.momentum / 1.5)
+        return plain if plain.objective < state.objective else state._replace(stalled=True)
 
-    def _advance(self, state: Factors, momentum: float) -> Factors:
-        geometric = self.rows.loss(state.right).interior
-        left = _extrapolate(state.next_left, state.trail[0], momentum, geometric)
+    def _advance(self, state: Factors, momentum: float, next_momentum: float) -> Factors:
+        left = self._extrapolate(state.next_left, state.trail[0], momentum)
         next_right = self.columns.improve(state.right, left, False)[1]
-        right = _extrapolate(next_right, state.trail[1], momentum, geometric)
-        scales = self._balance(left, right)
-        if scales is None:
-            return replace(self.start(left, right), trail=(state.next_left, next_right))
-        trail = state.next_left * scales, next_right / scales
-        return replace(self.start(left * scales, right / scales), trail=trail)
+        right = self._extrapolate(next_right, state.trail[1], momentum)
+        trail = state.next_left, next_right
+        if (scales := self._balance(left, right)) is not None:
+            left, right = left * scales, right / scales
+            trail = trail[0] * scales, trail[1] / scales
+        return self._measured(left, right, trail, next_momentum)
+
+    def _measured(
+        self, left: Array, right: Array, trail: tuple[Array, Array], momentum: float
+    ) -> Factors:
+        value, next_left = self.rows.improve(left, right, True)
+        objective = value + self.columns.penalty.total(right)
+        return Factors(left, right, objective, next_left, trail, momentum)
+
+    def _extrapolate(self, new: Array, old: Array, momentum: float) -> Array:
+        if not momentum:
+            return new
+        ahead = np.empty(new.shape)
+        kernels.extrapolate(new, old, momentum, self.geometric, ahead)
+        return ahead
 
     def _balance(self, left: Array, right: Array) -> Array | None:
         """Scales that lower the penalty and change no mean. The updates find them only slowly."""
@@ -191,14 +170,6 @@ class Alternation:
         return ratios ** (0.25 if a.l2 else 0.5)
 
 
-def _extrapolate(new: Array, old: Array, momentum: float, geometric: bool) -> Array:
-    if not momentum:
-        return new
-    ahead = np.empty(new.shape)
-    kernels.extrapolate(new, old, momentum, geometric, ahead)
-    return ahead
-
-
 def levelled_off(tol: float, fussy_until: int = 0) -> Stop:
     """Stop when ten iterations gain at most ``tol`` of the objective.
 
@@ -206,10 +177,10 @@ def levelled_off(tol: float, fussy_until: int = 0) -> Stop:
     never meet it, so the objective counts as at least ``tol`` of the first.
     """
 
-    def stop(state: Factors, history: list[float]) -> bool:
+    def stop(state: Factors, history: Sequence[float]) -> bool:
         if state.stalled or len(history) <= _WINDOW:
             return state.stalled
         bar = tol / 100 if len(history) <= fussy_until else tol
         return history[-1 - _WINDOW] - history[-1] <= bar * max(history[-1], tol * history[0])
 
-    return stop  # type: ignore[return-value]
+    return stop

@@ -7,12 +7,10 @@ import numpy as np
 from scipy import sparse
 
 from expfam_bregman._types import Array, Matrix
-from expfam_bregman.convex.legendre import Separable
-from expfam_bregman.factor.inputs import split_missing, stored, with_entries
-from expfam_bregman.factor.spectral import leading_triplets, precision_roots
+from expfam_bregman.factor.inputs import stored, with_entries
+from expfam_bregman.factor.spectral import Product, leading_triplets
 
-_PASSES = 4
-_BLEND = 0.3  # The share of a spectral start that is random, so that no entry starts at zero.
+_BLEND = 0.1  # The share of a spectral start that is random, so that no entry starts at zero.
 
 
 @dataclass(frozen=True)
@@ -23,24 +21,27 @@ class Margins:
     rows: Array
     columns: Array
     mean: float
+    amended: bool  # Whether X differs from the data.
 
     @classmethod
-    def of(cls, X: Matrix) -> Self:
-        (n, d), (X, missing) = X.shape, split_missing(X)
-        if stored(X).min(initial=0.0) < 0:
+    def of(cls, X: Matrix, missing: Matrix | None) -> Self:
+        n, d = X.shape
+        if negative := stored(X).min(initial=0.0) < 0:
             X = with_entries(X, np.maximum(stored(X), 0.0))
-        in_rows, in_columns = np.full(n, float(d)), np.full(d, float(n))
+        in_rows, in_columns, observed = d, n, n * d
         if missing is not None:
             in_rows, in_columns = d - missing.sum(axis=1), n - missing.sum(axis=0)
-        if not in_rows.any():
+            observed -= missing.sum()
+        if not observed:
             raise ValueError("Every entry of X is missing.")
         row_sums = X @ np.ones(d)
-        rows, columns = row_sums / in_rows.clip(1), np.ones(n) @ X / in_columns.clip(1)
-        mean = float(row_sums.sum() / in_rows.sum())
+        rows = row_sums / np.maximum(in_rows, 1)
+        columns = np.ones(n) @ X / np.maximum(in_columns, 1)
+        mean = float(row_sums.sum() / observed)
         if missing is not None and mean > 0:
             guesses = missing * (rows[:, None] / mean) * columns
             X = sparse.csr_array(X + guesses) if sparse.issparse(X) else X + guesses
-        return cls(X, rows, columns, mean)
+        return cls(X, rows, columns, mean, negative or missing is not None)
 
 
 def random_start(margins: Margins, k: int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -54,30 +55,32 @@ def random_start(margins: Margins, k: int, rng: np.random.Generator) -> tuple[Ar
 
 
 def spectral_start(
-    margins: Margins, k: int, generator: Separable, rng: np.random.Generator
+    margins: Margins, products: tuple[Product, Product], k: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """The larger non-negative half of each singular pair, as in NNDSVD, blended with noise.
 
-    Rows and columns are first scaled to equal noise under the divergence.
+    The ``products`` multiply by ``margins.X`` and by its transpose.
     """
-    noise = random_start(margins, k, rng)
+    left, right = random_start(margins, k, rng)
     if not margins.mean:
-        return noise
-    scales = [
-        precision_roots(generator, means, margins.mean) for means in (margins.rows, margins.columns)
-    ]
-    U, s, V = leading_triplets(margins.X, scales[0] / margins.mean, scales[1], k, _PASSES, rng)
-    up, down = (
-        _norms(np.maximum(sign * U, 0)) * _norms(np.maximum(sign * V, 0)) for sign in (1, -1)
+        return left, right
+    times, transposed_times = products
+    U, s, V = leading_triplets(
+        lambda V: times(V / margins.mean),
+        lambda U: transposed_times(U) / margins.mean,
+        margins.X.shape,
+        k,
+        rng,
     )
-    signs, sizes = np.where(up >= down, 1.0, -1.0), np.sqrt(margins.mean * s * np.maximum(up, down))
-    factors = []
-    for vectors, scale, random in zip((U, V), scales, noise, strict=True):
-        half, factor = np.maximum(signs * vectors, 0.0), _BLEND * random
-        half *= sizes / _norms(half).clip(np.finfo(float).eps)
-        factor[:, : len(s)] += (1 - _BLEND) * half / np.where(scale > 0, scale, np.inf)[:, None]
-        factors.append(factor)
-    return factors[0], factors[1]
+    up = [_norms(np.maximum(vectors, 0.0)) for vectors in (U, V)]
+    down = [_norms(np.minimum(vectors, 0.0)) for vectors in (U, V)]
+    upright = up[0] * up[1] >= down[0] * down[1]
+    norms = np.where(upright, up, down).clip(np.finfo(float).eps)
+    sizes = np.where(upright, 1.0, -1.0) * np.sqrt(margins.mean * s * norms[0] * norms[1])
+    for factor, vectors, norm in zip((left, right), (U, V), norms, strict=True):
+        factor *= _BLEND
+        factor[:, : len(s)] += np.maximum(vectors * ((1 - _BLEND) * sizes / norm), 0.0)
+    return left, right
 
 
 def inside_domain(left: Array, right: Array, high: float) -> tuple[Array, Array]:
