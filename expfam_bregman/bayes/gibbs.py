@@ -66,7 +66,7 @@ class Chains:
         self.bank = self._visited = np.zeros((self.sums[0].size + 1, 0))
         self.acceptance, self.tiles = 0.0, None
         held = 8 * len(table) * self.sums.shape[-1] <= HELD_BYTES and model.survey.density > 0.05
-        if held and plan.is_linear.all():
+        if held and all(plan.is_linear):
             self.tiles = _tiled(Rows(model, table), self.sums.shape[-1])
 
     @property

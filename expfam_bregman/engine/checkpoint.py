@@ -20,7 +20,7 @@ from expfam_bregman._types import Array, Seed
 from expfam_bregman.engine.checks import as_generator
 from expfam_bregman.files import atomic_write
 
-_FORMAT = "expfam-bregman checkpoint 1"
+_FORMAT = "expfam-bregman checkpoint 2"
 INTERVAL = 1.0  # The fewest seconds between writes.
 _WRITING_SHARE = 0.05  # Nor does writing take more than this share of the time.
 # These change nothing in the iterates.

@@ -3,6 +3,8 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import median
 
 import numpy as np
 
@@ -97,7 +99,7 @@ class DispersionEmission(NaturalEmission):
         variance = np.maximum(self.survey.variance, self._floor**2)
         return {"means": means, "shapes": 1 / (variance * self.generator.curvature(means))}
 
-    @property
+    @cached_property
     def _floor(self) -> Array:
         return FLOOR * np.minimum(self.survey.resolution, 2 * self._insets[0])
 
@@ -105,8 +107,8 @@ class DispersionEmission(NaturalEmission):
         return 2 * super().n_parameters(n_components)
 
     def view(self, block: Block) -> View:
-        varied = self.pooled()["shapes"][self.survey.high > self.survey.low]
-        return replace(super().view(block), factor=float(np.median(varied)) if varied.size else 1.0)
+        varied = self.pooled()["shapes"][self.survey.high > self.survey.low].tolist()
+        return replace(super().view(block), factor=median(varied or [1.0]))
 
     def features(self, block: Block) -> Features:
         x, _, gaps = self.cells(block)
@@ -117,9 +119,10 @@ class DispersionEmission(NaturalEmission):
     def coefficients(self, parameters: Parameters) -> tuple[Array, Array]:
         means, shapes = parameters["means"], parameters["shapes"]
         natural, value = self.generator.gradient(means), self.generator.value(means)
-        offsets = self.family.log_normalizer(shapes) - shapes * (natural * means - value)
+        tangent = natural * means
+        offsets = self.family.log_normalizer(shapes) - shapes * (tangent - value)
         slopes = np.concatenate([shapes * natural, -shapes], axis=-1)
-        size = (shapes * (np.abs(natural * means) + np.abs(value))).sum(axis=-1)
+        size = np.vecdot(shapes, np.abs(tangent) + np.abs(value))
         return with_offsets(slopes, offsets, self.n_multipliers), size
 
     def log_carrier(self, block: Block) -> Array:

@@ -60,6 +60,8 @@ class Emission(ABC):
     direct one, ``log_density`` and ``moments``, serves wherever that form is missing or cancels.
     """
 
+    is_convex = True  # Whether points between two results of ``constrain`` are fit for use.
+
     def __init__(self, survey: Survey) -> None:
         self.survey = survey
 
@@ -178,7 +180,7 @@ def observed(block: Block, survey: Survey, multiplier: Array | None) -> tuple[Ma
 
 def with_offsets(slopes: Array, offsets: Array, n_multipliers: int) -> Array:
     """Coefficients for [1, T, m], given each column's offset per unit of its multiplier."""
-    total = offsets.sum(axis=-1, keepdims=True)
+    total = row_totals(offsets)[..., None]
     if not n_multipliers:
         return np.concatenate([total, slopes], axis=-1)
     on_multipliers = total if n_multipliers == 1 else offsets
@@ -186,7 +188,7 @@ def with_offsets(slopes: Array, offsets: Array, n_multipliers: int) -> Array:
 
 
 def row_totals(X: Matrix) -> Array:
-    return X @ np.ones(X.shape[1]) if sparse.issparse(X) else np.einsum("ij->i", X)
+    return X @ np.ones(X.shape[1]) if sparse.issparse(X) else np.einsum("...j->...", X)
 
 
 def in_pieces(block: Block, parameters: Parameters) -> list[Block]:

@@ -11,7 +11,7 @@ from expfam_bregman.convex.generators import BurgConjugate
 from expfam_bregman.convex.interval import POSITIVE
 from expfam_bregman.convex.legendre import Scaled, Separable
 from expfam_bregman.families.dispersion import DispersionFamily
-from expfam_bregman.families.special import factorial_gap, polygamma_gaps
+from expfam_bregman.families.special import digamma_gap_inverse, factorial_gap
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,7 @@ class Gamma(DispersionFamily):
         return -np.log(x)
 
     def best_shape(self, information: Array) -> Array:
-        # The first guess solves a rational approximation. In 1/λ the equation is nearly linear.
-        root = np.sqrt((information - 3) ** 2 + 24 * information)
-        inverse = (root + information - 3) / 2
-        inverse = np.where(information < 1e-4, 2 * information, inverse)
-        for _ in range(3):
-            gap, slope = polygamma_gaps(1 / inverse)
-            inverse = inverse - (gap - information) * inverse**2 / slope
-        return 1 / inverse
+        return digamma_gap_inverse(information)
 
     def draw_shaped(self, mean: Array, shape: Array | float, rng: np.random.Generator) -> Array:
         return np.maximum(rng.gamma(shape, mean / shape), np.finfo(float).tiny)

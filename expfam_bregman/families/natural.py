@@ -102,9 +102,9 @@ class NaturalEmission(Emission):
         domain, (below, above) = self.generator.domain, self._insets
         low = domain.low + below * (closed_share if domain.closed_low else open_share)
         high = domain.high - above * (closed_share if domain.closed_high else open_share)
-        if np.isfinite(domain.low):
+        if domain.low > -np.inf:
             low = np.maximum(low, domain.low + 1e-15 * abs(domain.low))
-        if np.isfinite(domain.high):
+        if domain.high < np.inf:
             high = np.minimum(high, domain.high - 1e-15 * abs(domain.high))
         return low, high
 
@@ -112,8 +112,12 @@ class NaturalEmission(Emission):
     def bounds(self) -> tuple[Array, Array]:
         return self.inside(EDGE, FLOOR)
 
+    @cached_property
+    def _middle(self) -> Array:
+        return np.clip(self.survey.mean / self.scale, *self.inside(1.0, 1.0))
+
     def pooled(self) -> Parameters:
-        return {"means": np.clip(self.survey.mean / self.scale, *self.inside(1.0, 1.0))}
+        return {"means": self._middle}
 
     def n_parameters(self, n_components: int) -> int:
         return n_components * len(self.survey)
@@ -127,7 +131,7 @@ class NaturalEmission(Emission):
         if sparse.issparse(points):
             points = sparse.csr_array(points)
         else:
-            points = np.where(np.isnan(points), self.pooled()["means"], points)
+            points = np.where(np.isnan(points), self._middle, points)
             points = np.clip(points, *self.inside(0.0, 1.0))
         return View(self.generator, points, *self.inside(1.0, 1.0), 1.0 if m is None else m)
 
@@ -137,7 +141,7 @@ class NaturalEmission(Emission):
     def coefficients(self, parameters: Parameters) -> tuple[Array, Array]:
         natural = self.generator.gradient(parameters["means"])
         cumulant = self.cumulant.value(natural)
-        size = self.scale * np.abs(natural * parameters["means"]).sum(axis=-1)
+        size = self.scale * row_totals(np.abs(natural * parameters["means"]))
         return with_offsets(natural, -cumulant, self.n_multipliers), size
 
     def log_carrier(self, block: Block) -> Array:
@@ -178,11 +182,11 @@ class NaturalEmission(Emission):
         return sums[..., -self.n_multipliers :] if self.n_multipliers else sums[..., :1]
 
     def update(self, sums: Array, parameters: Parameters, direct: bool) -> Parameters:
-        # Where every time is censored the mean is infinite. A huge one gives the same likelihood.
-        counts = np.maximum(self.counts(sums), 1e-30 * self.scale * sums[..., :1])
-        means = sums[..., 1 : 1 + len(self.survey)] / counts
-        unobserved = (self.counts(sums) == 0) & (means == 0)
-        return {"means": np.where(unobserved, np.nan, means)}
+        totals, counts = sums[..., 1 : 1 + len(self.survey)], self.counts(sums)
+        if "censored" in self.survey.extras:
+            # Where every time is censored the mean is infinite. A huge one has the same likelihood.
+            counts = np.maximum(counts, 1e-30 * self.scale * sums[..., :1] * (totals > 0))
+        return {"means": totals / counts}
 
     def expected_sums(self, parameters: Parameters, mass: Array, direct: bool) -> Array:
         means, counts = parameters["means"], mass * self.scale

@@ -17,14 +17,16 @@ _MARGIN = 0.25
 
 
 class Judge:
-    """Knows from ``single``, a fit of one component, what is no fault of a mixture."""
+    """Knows from ``single``, a fit of one component, what is no fault of a mixture.
 
-    def __init__(self, model: Model, single: Fits) -> None:
+    A model without widths needs no such fit.
+    """
+
+    def __init__(self, model: Model, single: Fits | None) -> None:
         self.model, self.margin = model, _MARGIN
         # A constant or collinear column is at its floor in any fit, through no fault of the fit.
-        self._inevitable = [
-            pair and _at_floor(*pair) for pair in model.each("widths", single.theta)
-        ]
+        widths = model.each("widths", single.theta) if single else [None] * len(model.parts)
+        self._inevitable = [pair and _at_floor(*pair) for pair in widths]
         self._n_free = sum(np.sum(~mask) for mask in self._inevitable if mask is not None)
 
     def collapsed(self, theta: Array) -> Array:
@@ -34,7 +36,7 @@ class Judge:
     def _collapsed(self, theta: Array, widths: list[tuple[Array, Array] | None]) -> Array:
         out = np.zeros((*theta.shape[:2], len(self.model.columns)), dtype=bool)
         for part, pair, inevitable in zip(self.model.parts, widths, self._inevitable, strict=True):
-            if pair is not None:
+            if pair and inevitable is not None:
                 out[..., np.array(part.indices)] = _at_floor(*pair) & ~inevitable
         return out
 
@@ -44,22 +46,30 @@ class Judge:
         widths = self.model.each("widths", fits.theta)
         if not any(widths):
             return merit
-        for pair in filter(None, widths):
-            logs, d = np.log(pair[0]), pair[0].shape[-1]
-            thinness = np.maximum(weights[:, None] @ logs - logs, 0).sum(axis=-1)
-            # Some d + 2 rows can be had for free, by choosing where to put a thin component.
-            # The charge fades out as the component grows from 3d + 1 rows to 3d + 4.
-            rows = weights * n
-            charge = np.clip(d + 4 / 3 - rows / 3, 0, 1) * np.minimum(rows, d + 2) * thinness
-            merit -= charge.sum(axis=-1) / n
-        flat = self._collapsed(fits.theta, widths).sum(axis=-1)
-        merit -= np.vecdot(weights, flat) * -np.log(FLOOR) + self.margin * flat.any(axis=-1)
-        # A component that is flat in only some columns has found ties there, and no point mass.
-        merit -= 100.0 * ((flat > 0) & (flat < self._n_free)).any(axis=-1)
+        for own, _ in filter(None, widths):
+            merit -= _thinness_charge(weights, n, own) / n
+        if (collapsed := self._collapsed(fits.theta, widths)).any():
+            flat = collapsed.sum(axis=-1)
+            merit -= np.vecdot(weights, flat) * -np.log(FLOOR) + self.margin * flat.any(axis=-1)
+            # A component that is flat in only some columns has found ties there, and no point mass.
+            merit -= 100.0 * ((flat > 0) & (flat < self._n_free)).any(axis=-1)
         # A fit that merely repeats one component is no alternative to a spike.
         gaps = (fits.theta - weights[:, None] @ fits.theta) * self.model.scales(fits.theta)
         merit[np.square(gaps[..., 1:]).sum(axis=(1, 2)) < 1e-3] -= 1e3 * (weights.shape[1] > 1)
-        return np.where(np.isnan(merit), -np.inf, merit)
+        return np.fmax(merit, -np.inf)
+
+
+def _thinness_charge(weights: Array, n: float, widths: Array) -> Array | float:
+    """Some d + 2 rows can be had for free, by choosing where to put a thin component.
+
+    The charge fades out as the component grows from 3d + 1 rows to 3d + 4.
+    """
+    rows, d = weights * n, widths.shape[-1]
+    if rows.min() >= 3 * d + 4:
+        return 0.0
+    logs, fading = np.log(widths), np.minimum(np.maximum(d + 4 / 3 - rows / 3, 0), 1)
+    thinness = np.maximum(weights[:, None] @ logs - logs, 0).sum(axis=-1)
+    return np.vecdot(fading * np.minimum(rows, d + 2), thinness)
 
 
 def _at_floor(widths: Array, floors: Array) -> Array:

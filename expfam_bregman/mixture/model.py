@@ -14,6 +14,7 @@ import numpy as np
 from expfam_bregman._types import Array
 from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.columns import Columns
+from expfam_bregman.engine.jit import kernel
 from expfam_bregman.engine.survey import Survey
 from expfam_bregman.families.base import Family
 from expfam_bregman.families.emission import Emission, Parameters
@@ -39,6 +40,7 @@ class Model:
             own, own_survey = _narrowed(member, at, columns, survey)
             self.parts.append(Part(member, at, own, member.emission(own_survey, own)))
         self.emissions = [part.emission for part in self.parts]
+        self.is_convex = all(emission.is_convex for emission in self.emissions)
 
     @cached_property
     def _slots(self) -> list[dict[str, tuple[slice, tuple[int, ...]]]]:
@@ -68,7 +70,9 @@ class Model:
         for slots, given in zip(self._slots, parameters, strict=True):
             for name, (span, shape) in slots.items():
                 values = given[name]
-                theta[..., span] = values.reshape(*values.shape[: values.ndim - len(shape)], -1)
+                if len(shape) > 1:
+                    values = values.reshape(*values.shape[: -len(shape)], -1)
+                theta[..., span] = values
         return theta
 
     def each(self, method: str, theta: Array) -> list[Any]:
@@ -81,8 +85,10 @@ class Model:
         return self.pack(np.full((n_starts, k), 1 / k), [e.pooled() for e in self.emissions])
 
     def constrain(self, theta: Array) -> Array:
-        weights = np.maximum(theta[..., 0], 1e-250)
-        return self.pack(weights / weights.sum(axis=-1)[..., None], self.each("constrain", theta))
+        """The nearest valid θ. The weights may have any scale."""
+        valid = self.pack(theta[..., 0], self.each("constrain", theta))
+        _normalize(valid.reshape(-1, *valid.shape[-2:]))
+        return valid
 
     def scales(self, theta: Array) -> Array:
         """Factors that turn a change of θ into about √(2·loss of mean log-likelihood)."""
@@ -108,6 +114,16 @@ class Model:
     def means(self, theta: Array) -> Array:
         joined = np.concatenate([p["means"] for p in self.unpack(theta)], axis=-1)
         return joined[..., np.argsort(np.concatenate(self.mean_places))]
+
+
+@kernel(fastmath=False)
+def _normalize(theta: Array) -> None:
+    for start in theta:
+        total = 0.0
+        for c in range(len(start)):
+            total += max(start[c, 0], 0.0)
+        for c in range(len(start)):
+            start[c, 0] = max(start[c, 0] / total, 1e-250)
 
 
 def inspect(family: Family, columns: Columns, block: Block, *, outline: bool = False) -> Survey:

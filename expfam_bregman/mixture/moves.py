@@ -6,8 +6,9 @@ import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.fused import share_out
+from expfam_bregman.mixture.geometry import nearest
 from expfam_bregman.mixture.seeding import draw
-from expfam_bregman.mixture.starts import Starts, nearest
+from expfam_bregman.mixture.starts import Starts
 from expfam_bregman.mixture.sweep import Plan
 
 
@@ -18,12 +19,8 @@ class Moves:
     """
 
     def __init__(self, starts: Starts, theta: Array) -> None:
-        self.starts, self.geometry, self.rng, self.theta = (
-            starts,
-            starts.geometry,
-            starts.rng,
-            theta,
-        )
+        self.starts, self.theta = starts, theta
+        self.geometry, self.rng = starts.geometry, starts.rng
         self.w = self.geometry.w / len(self.geometry.w)
         self.scores = self._scores(theta[None])
         (self.memberships,), (self.densities,) = self._shared(self.scores.copy())
@@ -77,7 +74,7 @@ class Moves:
         """Each of some groups (groups, rows) in two cells, by k-means++ and hard clustering."""
         geometry, odds = self.geometry, members + 1e-100
         first = draw(odds, self.w, self.rng.random((len(odds), 1)))
-        gaps = np.minimum(geometry.from_rows(first[:, 0]).T, 1e200)
+        gaps = np.minimum(geometry.from_rows(first[:, 0]), 1e200)
         second = draw(odds * gaps, self.w, self.rng.random((len(odds), 1)))
         halves = geometry.cells(np.hstack([first, second]))
         for _ in range(n_steps):
@@ -99,10 +96,10 @@ class Moves:
         members = self.memberships[hosts]
         taken = self._halves(members, n_steps=0)[:, 1] * members
         if (lone := removed == hosts).any():
-            divergences = self.geometry.from_means(self.memberships[None])[:, 0]
-            gaps = np.vecdot(divergences, self.memberships.T)
+            divergences = self.geometry.from_means(self.memberships[None])[0]
+            gaps = (divergences * self.memberships).sum(axis=0)
             seeds = draw(gaps[None], self.w, self.rng.random((1, lone.sum())))[0]
-            taken[lone] = gaps >= self.geometry.from_rows(seeds).T
+            taken[lone] = gaps >= self.geometry.from_rows(seeds)
         return self._moved(removed, taken)
 
     def _moved(self, removed: Array, taken: Array) -> Array:

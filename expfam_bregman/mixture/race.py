@@ -18,6 +18,7 @@ from expfam_bregman.mixture.sweep import Sweep
 
 _STACKED = 1 << 17  # Starts climb together while all their parameters number no more.
 _KEPT = 3
+AGREED = 0.5  # Once over this share of the starts are at the best optimum, the search is over.
 
 
 @dataclass(frozen=True)
@@ -97,14 +98,15 @@ class Arena:
 
     def _heat(self, theta: Array, judge: Judge, record: float) -> tuple[Fits, Array]:
         max_iter = min(self.settings.max_iter, 400 if self.settings.accelerate else 4000)
-        run = partial(self.climb, tol=self.tie / 20, max_iter=max_iter)
-        fits, _ = run(theta, hopeless=_Stewards(self, judge, record))
+        hopeless, tol = partial(self._hopeless, judge, record), self.tie / 20
+        run = partial(self.climb, tol=tol, error=tol / 30, max_iter=max_iter, hopeless=hopeless)
+        fits, _ = run(theta)
         for _ in range(4):
             merit, left = judge.merit(fits, self.n), ~fits.converged & (fits.n_iter < max_iter)
             # When a leader collapses, the starts that were left behind it are back in the race.
             if not (back := left & (merit > np.max(merit[~left], initial=record))).any():
                 return fits, merit
-            resumed, _ = run(fits.theta[back], hopeless=_Stewards(self, judge, record))
+            resumed, _ = run(fits.theta[back])
             fits = (fits[~back] + resumed)[np.argsort(np.argsort(back, kind="stable"))]
         return fits, judge.merit(fits, self.n)
 
@@ -113,18 +115,13 @@ class Arena:
         doubt = 5 * self.tie if self.exact else 1.5 * self.noise
         return standings.merit >= standings.merit[0] - doubt
 
-
-class _Stewards:
-    """Marks the starts that would stay far behind even if they kept up their pace for long."""
-
-    def __init__(self, arena: Arena, judge: Judge, record: float) -> None:
-        self.arena, self.judge, self.record = arena, judge, record
-        self.earlier: Array | float = -np.inf
-
-    def __call__(self, fits: Fits) -> Array:
-        merit, passes = self.judge.merit(fits, self.arena.n), fits.n_iter.max()
-        with np.errstate(invalid="ignore"):
-            pace, self.earlier = fits.log_likelihood - self.earlier, fits.log_likelihood
-            # Early on, a start may be resting on a plateau.
-            grace = self.arena.noise * (20 / passes) ** 2
-            return merit + 12 * pace + grace < max(self.record, merit.max())
+    def _hopeless(self, judge: Judge, record: float, fits: Fits, pace: Array) -> Array:
+        """The starts that would stay far behind even if they kept up their pace for long."""
+        merit = judge.merit(fits, self.n)
+        best = max(record, merit.max())
+        level = merit >= best - self.tie
+        if level.sum() > AGREED * len(merit) and fits.converged[level].any():
+            return merit < best
+        # Early on, a start may be resting on a plateau.
+        grace = self.noise * (20 / fits.n_iter.max()) ** 2
+        return merit + 48 * pace + grace < best

@@ -9,8 +9,11 @@ import numpy as np
 from expfam_bregman._types import Array
 from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.fused import share_out
+from expfam_bregman.engine.survey import Survey
 from expfam_bregman.mixture.model import Model, inspect
 from expfam_bregman.mixture.sweep import REPORTING_LIMIT, Plan, Rows
+
+_LABELLING_LIMIT = 1e8  # Errors of 1e-8 in the scores change a label only at a tie.
 
 
 class Scorer:
@@ -20,25 +23,30 @@ class Scorer:
         self.model, self.theta = model, theta[None]
         self._plans: dict[Any, Plan] = {}
 
-    def _plan(self, block: Block) -> Plan:
+    def _plan(self, block: Block, limit: float) -> Plan:
         """Gaps and extras change the features, so each pattern of them has its own plan."""
         model = self.model
         survey = inspect(model.family, model.columns, block, outline=True)
-        key = (survey.missing > 0).tobytes(), survey.is_sparse, tuple(survey.extras)
-        if key not in self._plans:
-            model = Model(model.family, model.columns, model.survey.shaped_like(survey))
-            self._plans[key] = Plan(model, self.theta, REPORTING_LIMIT)
+        if (key := (_pattern(survey), limit)) not in self._plans:
+            if _pattern(survey) != _pattern(model.survey):
+                model = Model(model.family, model.columns, model.survey.shaped_like(survey))
+            self._plans[key] = Plan(model, self.theta, limit)
         return self._plans[key]
 
-    def _each(self, function: Callable[[Plan, Rows, Array], Array], block: Block) -> Array:
+    def _each(
+        self,
+        function: Callable[[Plan, Rows, Array], Array],
+        block: Block,
+        limit: float = REPORTING_LIMIT,
+    ) -> Array:
         block = replace(block, weights=None)
-        plan = self._plan(block)
+        plan = self._plan(block, limit)
         pieces = Rows(plan.model, block).pieces(self.theta.shape[1])
         with np.errstate(over="ignore", invalid="ignore"):
             return np.concatenate([function(plan, rows, _scores(plan, rows)) for rows in pieces])
 
     def labels(self, block: Block) -> Array:
-        return self._each(_labels, block)
+        return self._each(_labels, block, _LABELLING_LIMIT)
 
     def memberships(self, block: Block) -> Array:
         return self._each(_memberships, block)
@@ -53,6 +61,10 @@ class Scorer:
         """The weight, log-likelihood and membership entropy of the block."""
         block = block.counted()
         return np.r_[block.w.sum(), block.w @ self._each(_density_and_entropy, block)]
+
+
+def _pattern(survey: Survey) -> tuple[Any, ...]:
+    return (survey.missing > 0).tobytes(), survey.is_sparse, tuple(survey.extras)
 
 
 def _scores(plan: Plan, rows: Rows) -> Array:

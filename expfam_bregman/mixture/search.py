@@ -10,7 +10,7 @@ from expfam_bregman.mixture.em import Fits, climb
 from expfam_bregman.mixture.merit import Judge
 from expfam_bregman.mixture.model import Model
 from expfam_bregman.mixture.moves import Moves
-from expfam_bregman.mixture.race import Arena, Settings, Standings
+from expfam_bregman.mixture.race import AGREED, Arena, Settings, Standings
 from expfam_bregman.mixture.starts import Starts
 from expfam_bregman.mixture.sweep import row_cost
 
@@ -45,8 +45,8 @@ class Search:
         self.model, self.settings, self.rng, self.n_starts = model, settings, rng, 0
         self.pool = Arena(model, pool, complete, settings)
         self.whole = self.pool if complete else Arena(model, source, True, settings)
-        if single is None:
-            single, _ = climb(self.pool.sweep, model.pooled(1, 1), tol=1e-8, max_iter=50)
+        if single is None and any(model.each("widths", theta := model.pooled(1, 1))):
+            single, _ = climb(self.pool.sweep, theta, tol=1e-8, max_iter=50)
         self.judge = Judge(model, single)
 
     def run(self) -> Outcome:
@@ -88,7 +88,7 @@ class Search:
         count = settings.n_init or int(np.clip((6e5 if arena.exact else 2e5) / cost, 8, 32))
         standings = arena.race(self._enter(starts.fresh(count)), self.judge)
         agreed = standings.votes[0] / count
-        if settings.n_init or agreed >= 0.7:
+        if settings.n_init or agreed > AGREED:
             return standings
         return self._rearrange(arena, starts, standings, count, 1 + (arena.exact and agreed < 0.1))
 
@@ -144,7 +144,7 @@ def sample_size(model: Model, k: int) -> int:
 def _coreset(pool: Starts, size: int) -> Block:
     """A weighted sample that favours outlying rows, so that small, distant groups are in it."""
     block, geometry = pool.rows.block, pool.geometry
-    gaps = geometry.from_rows(pool.random_rows((min(pool.k, 4),))).T.min(axis=0)
+    gaps = geometry.from_rows(pool.random_rows((min(pool.k, 4),))).min(axis=0)
     odds = 2 + np.nan_to_num(gaps / max(np.average(gaps, weights=geometry.w), 1e-300))
     numbered = Block(np.arange(len(block))[:, None], block.w * odds)
     drawn = Source.of(numbered, len(block)).sample(size, pool.rng)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from expfam_bregman._types import Array
+from expfam_bregman.engine.jit import frozen, kernel
 
 _CELLS = 1 << 20  # Starts are seeded together while their candidates' divergences fit in this.
 
@@ -38,39 +39,65 @@ def plus_plus(
 
 def _seed(divergences: Callable[[Array], Array], shares: Array, uniforms: Array) -> Array:
     n_starts, k, _ = uniforms.shape
-    starts, seeds = np.arange(n_starts), np.empty((n_starts, k), dtype=np.intp)
-    nearest = np.tile(np.where(shares > 0, np.inf, 0.0), (n_starts, 1))
+    seeds = np.empty((k, n_starts), dtype=np.intp)
+    nearest = np.where(shares > 0, np.inf, 0.0)[None].repeat(n_starts, axis=0)
     for j in range(k):
         candidates = draw(nearest, shares, uniforms[:, j, : None if j else 1])
         if j == k - 1 and candidates.shape[1] == 1:
-            seeds[:, j] = candidates[:, 0]
-            break
-        gaps = divergences(candidates.ravel()).T.reshape(*candidates.shape, -1)
-        gaps = np.fmin(gaps, nearest[:, None], order="C")
-        best = _cheapest(gaps, shares)
-        seeds[:, j], nearest = candidates[starts, best], gaps[starts, best]
-        # A seed that is smoothed off the boundary is not quite at its own row.
-        nearest[starts, seeds[:, j]] = 0.0
-    return seeds
+            seeds[j] = candidates[:, 0]
+        else:
+            gaps = np.ascontiguousarray(divergences(candidates.ravel()).T, dtype=float)
+            seeds[j] = _cheapest(candidates, gaps, shares, nearest)
+    return seeds.T
 
 
 def draw(gaps: Array, shares: Array, uniforms: Array) -> Array:
     """For each line of ``gaps``, one row for each uniform, in proportion to share times gap."""
-    rows = np.empty(uniforms.shape, dtype=np.intp)
-    for i, gap in enumerate(gaps):
-        top = gap.max()
-        odds = np.isinf(gap) if top == np.inf else np.maximum(gap / top, 0.0) if top > 0 else 1.0
-        edges = np.cumsum(odds * shares)
-        edges = edges if edges[-1] > 0 else np.cumsum(shares)
-        rows[i] = np.searchsorted(edges, (1 - uniforms[i]) * edges[-1])
+    return _draw(*(frozen(np.ascontiguousarray(a, dtype=float)) for a in (gaps, shares, uniforms)))
+
+
+@kernel(fastmath=False)
+def _draw(gaps: Array, shares: Array, uniforms: Array) -> Array:
+    rows, edges = np.empty(uniforms.shape, np.intp), np.empty(len(shares))
+    for line, gap in enumerate(gaps):
+        top = 0.0
+        for i in range(len(gap)):
+            top = gap[i] if gap[i] > top and shares[i] > 0 else top
+        total = 0.0
+        for i in range(len(gap)):
+            if shares[i] > 0 and (gap[i] > 0 or not top):
+                total += shares[i] * (1.0 if gap[i] == top or not top else gap[i] / top)
+            edges[i] = total
+        for j in range(uniforms.shape[1]):
+            low, high, mark = 0, len(edges) - 1, (1 - uniforms[line, j]) * total
+            while low < high:
+                middle = (low + high) // 2
+                low, high = (middle + 1, high) if edges[middle] < mark else (low, middle)
+            rows[line, j] = low
     return rows
 
 
-def _cheapest(gaps: Array, shares: Array) -> Array:
-    """The candidate that leaves least weight infinitely far, and then the least divergence."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        costs = gaps @ shares
-        if np.isfinite(costs).all():
-            return costs.argmin(axis=1)
-        far = np.isinf(gaps)
-        return np.lexsort((np.where(far, 0.0, gaps) @ shares, far @ shares))[:, 0]
+@kernel
+def _cheapest(candidates: Array, gaps: Array, shares: Array, nearest: Array) -> Array:
+    """Each start's candidate that leaves least weight infinitely far, and then least divergence.
+
+    ``gaps`` has a line for each candidate. ``nearest`` is brought up to date.
+    """
+    n_starts, n_candidates = candidates.shape
+    seeds = np.empty(n_starts, np.intp)
+    for s in range(n_starts):
+        best, least, old = 0, (np.inf, np.inf), nearest[s]
+        for c in range(n_candidates):
+            new, far, cost = gaps[s * n_candidates + c], 0.0, 0.0
+            for i in range(len(shares)):
+                gap = new[i] if new[i] < old[i] else old[i]
+                far += shares[i] if gap == np.inf else 0.0
+                cost += 0.0 if gap == np.inf else shares[i] * gap
+            if far < least[0] or (far == least[0] and cost < least[1]):
+                best, least = c, (far, cost)
+        new, seeds[s] = gaps[s * n_candidates + best], candidates[s, best]
+        for i in range(len(shares)):
+            old[i] = new[i] if new[i] < old[i] else old[i]
+        # A seed that is smoothed off the boundary is not quite at its own row.
+        old[seeds[s]] = 0.0
+    return seeds

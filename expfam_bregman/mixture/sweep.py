@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import compress
 
 import numpy as np
 
@@ -67,22 +68,22 @@ class Rows:
 class Plan:
     """How to score rows under θ: each part takes its linear route, unless that would cancel."""
 
-    def __init__(self, model: Model, theta: Array, limit: float = FITTING_LIMIT) -> None:
+    def __init__(self, model: Model, theta: Array, limit: float | Array = FITTING_LIMIT) -> None:
         self.model, self.theta, self.parameters = model, theta, model.unpack(theta)
         self.log_weights = np.log(theta[..., :1])
         self.coefficients: list[Array | None] = []
-        self.cancels = np.zeros(len(theta), dtype=bool)
+        self.cancels: Array | None = None  # Which starts force a direct route, if any do.
         for i, emission in enumerate(model.emissions):
             coefficients = None
             if emission.is_linear:
                 coefficients, sizes = emission.coefficients(self.parameters[i])
-                cancels = ~(sizes.max(axis=-1) <= limit)
-                self.cancels |= cancels
-                coefficients = None if cancels.any() else coefficients
+                if not (safe := sizes <= limit).all():
+                    cancels, coefficients = np.asarray(~safe.all(axis=-1)), None
+                    self.cancels = cancels if self.cancels is None else self.cancels | cancels
             if coefficients is None:
                 self.parameters[i] = emission.ready(self.parameters[i])
             self.coefficients.append(coefficients)
-        self.is_linear = np.array([c is not None for c in self.coefficients])
+        self.is_linear = [c is not None for c in self.coefficients]
 
     def scores(self, rows: Rows) -> Array:
         """log(weight × density) of shape (starts, components, rows), less the linear carriers."""
@@ -120,7 +121,7 @@ class Plan:
 
     def expect(self, rows: Rows) -> Statistics:
         """The E-step."""
-        if self.is_linear.all() and rows.joined is not None:
+        if all(self.is_linear) and rows.joined is not None:
             coefficients, spans = self._joined
             sums, objective = rows.joined.expect(coefficients, rows.w)
             return Statistics(sums[..., 0], [sums[..., span] for span in spans], objective)
@@ -141,8 +142,7 @@ class Plan:
             updated = [
                 e.update(s, self.parameters[i], not self.is_linear[i]) for i, (e, s) in pairs
             ]
-            mass = statistics.mass
-            theta = self.model.pack(mass / mass.sum(axis=-1, keepdims=True), updated)
+            theta = self.model.pack(statistics.mass, updated)
             return self.model.constrain(np.where(np.isfinite(theta), theta, self.theta))
 
 
@@ -160,22 +160,25 @@ class Sweep:
         n_rows = max(256, int(3e5 / (n_scores * row_cost(model))))
         return cls(model, Source.of(block, n_rows, n_jobs))
 
-    def __call__(self, theta: Array) -> tuple[Array, Array]:
-        """The log-likelihood of each start, and its next iterate."""
-        with np.errstate(all="ignore"):
-            plan = Plan(self.model, theta)
-        if plan.cancels.any() and not plan.cancels.all():
+    @np.errstate(all="ignore")
+    def __call__(self, theta: Array, error: float = 0.0) -> tuple[Array, Array]:
+        """The log-likelihood of each start, which may be off by ``error``, and its next iterate."""
+        # A component's rounding errors count by its weight.
+        limit = 1e15 * error / (theta[..., 0] + 1e-3) + FITTING_LIMIT if error else FITTING_LIMIT
+        plan = Plan(self.model, theta, limit)
+        if plan.cancels is not None and not plan.cancels.all():
             # One start on the direct route must not slow the others.
             log_likelihood, image = np.empty(len(theta)), np.empty_like(theta)
             for group in plan.cancels, ~plan.cancels:
-                log_likelihood[group], image[group] = self(theta[group])
+                log_likelihood[group], image[group] = self(theta[group], error)
             return log_likelihood, image
         if self._constants is None:
             statistics, self._constants = self.source.totals(plan.expect, _weight_and_carriers)
         else:
             statistics = self.source.total(plan.expect)
-        total = statistics.objective + self._constants[1:][plan.is_linear].sum()
-        return total / self._constants[0], plan.maximize(statistics)
+        weight, *carriers = self._constants.tolist()
+        total = statistics.objective + sum(compress(carriers, plan.is_linear))
+        return total / weight, plan.maximize(statistics)
 
 
 def row_cost(model: Model) -> float:

@@ -25,6 +25,8 @@ class FullEmission(Emission):
     Floors apply to the variance of each column given the columns before it.
     """
 
+    is_convex = False
+
     def __init__(self, survey: Survey, tied: bool) -> None:
         super().__init__(survey)
         if len(survey) > MAX_COLUMNS:
