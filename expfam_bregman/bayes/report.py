@@ -9,10 +9,8 @@ import xarray as xr
 from expfam_bregman.bayes.posterior import draws_of
 from expfam_bregman.mixture.estimator import Mixture
 from expfam_bregman.mixture.fitted import PerRow
-from expfam_bregman.mixture.inference.directions import groups
-from expfam_bregman.mixture.inference.summary import entries_of
-
-_KEYS = ["parameter", "column", "nth"]
+from expfam_bregman.mixture.inference.information import too_many
+from expfam_bregman.mixture.inference.layout import Layout
 
 
 def side_by_side(
@@ -40,17 +38,11 @@ def side_by_side(
     theta = draws_of(model, mixture.theta_, posterior)
     table = mixture.summary(X, alpha=alpha, **per_row).table
     table = table.rename(columns={"estimate": "em", "lower": "em_lower", "upper": "em_upper"})
-    for group in groups(model):
-        if group.unknown.reciprocal:
-            theta[..., group.places] **= -1
+    layout = Layout(model)
+    theta[..., layout.reciprocal] **= -1
     quantiles = np.quantile(theta, [0.5, alpha / 2, 1 - alpha / 2], axis=(0, 1))
-
-    # Two parts may each have a parameter that belongs to no column, so names can repeat.
-    entries = pd.concat([entries_of(group, False) for group in groups(model)])
-    entries["nth"] = entries.groupby(_KEYS[:2]).cumcount().to_numpy()
-    rows = table.assign(nth=table.groupby(["component", *_KEYS[:2]], sort=False).cumcount())
-    places = rows.merge(entries, "left", _KEYS)["place"].to_numpy()
-    components = [0 if component == "all" else component for component in table["component"]]
+    k = len(mixture.theta_)
+    components, places = layout.listing(k, covariances=not too_many(model, k)).at
     notes = table.pop("note")
     table[["median", "lower", "upper"]] = quantiles[:, components, places].T
     if not posterior.attrs["converged"]:

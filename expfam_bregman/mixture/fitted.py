@@ -20,11 +20,13 @@ from expfam_bregman.engine.columns import Columns
 from expfam_bregman.engine.memory import require_memory
 from expfam_bregman.engine.survey import Survey
 from expfam_bregman.engine.tables import column_labels, open_table, rewritten
+from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.families.base import Family
 from expfam_bregman.families.emission import Parameters
 from expfam_bregman.mixture.drawing import draw
 from expfam_bregman.mixture.inference.evidence import Evidence, errors_on
 from expfam_bregman.mixture.inference.information import Errors
+from expfam_bregman.mixture.inference.layout import Layout
 from expfam_bregman.mixture.inference.summary import Summary, summarize
 from expfam_bregman.mixture.model import Model
 from expfam_bregman.mixture.scoring import Scorer
@@ -215,17 +217,20 @@ class FittedMixture(DensityMixin, BaseEstimator):
         """
         model, alpha = self.model_, check_number(alpha, "alpha", UNIT.interior)
         if _has_rows(X, sample_weight, *extras.values()):
-            source = self.read(X, sample_weight=sample_weight, **extras)
-            errors = errors_on(model, self.theta_, source)
+            with serial_blas():  # Once for all passes.
+                source = self.read(X, sample_weight=sample_weight, **extras)
+                layout, errors = errors_on(model, self.theta_, source)
         elif (kept := self._errors()) is None:
             raise ValueError("This model has kept no standard errors. Pass X.")
         else:
-            errors = kept
-        facts = {"Converged": "yes" if self.converged_ else "no"}
+            layout, errors = Layout(model), kept
+        facts = {}
         if model.family.normalized:
-            shown = {"Log-likelihood": self.log_likelihood_, "AIC": self.aic(), "BIC": self.bic()}
-            facts = {name: f"{value:.3f}" for name, value in shown.items()} | facts
-        return summarize(model, self.theta_, errors, alpha, facts)
+            own = information_criteria(self.n_parameters_, model.survey.total, -self.objective_, 0)
+            shown = {"Log-likelihood": own["log_likelihood"], "AIC": own["aic"], "BIC": own["bic"]}
+            facts = {name: f"{value:.3f}" for name, value in shown.items()}
+        facts["Converged"] = "yes" if self.converged_ else "no"
+        return summarize(layout, self.theta_, errors, alpha, facts)
 
     def _errors(self) -> Errors | None:
         """The standard errors, which on first use replace the rows that were kept for them."""

@@ -4,148 +4,113 @@ They keep sums at one and matrices symmetric or tied. Each is scaled so that a r
 is known gives it about one unit of information, which makes every later threshold free of units.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from enum import IntEnum
-from itertools import pairwise
-
 import numpy as np
-from scipy import sparse
 
-from expfam_bregman._types import Array, Matrix
-from expfam_bregman.convex.interval import UNIT
-from expfam_bregman.families.emission import Unknown
-from expfam_bregman.mixture.model import Model, Part
+from expfam_bregman._types import Array
+from expfam_bregman.mixture.inference.layout import Group, Layout
 
-# Within this many standard errors of the end of its range, a parameter is on it. For a probability
-# or a rate, that is an expected count of 0.001.
-_NEAR = 0.03
+_STEP = 1e-4  # In standard deviations of one observation.
 
 
-class Status(IntEnum):
-    """Why a parameter has no standard error. Saved files hold these numbers."""
+class Directions:
+    """Small moves of θ, ``steps`` (slots, components, width), each ``lengths`` directions long.
 
-    REGULAR = 0
-    FIXED = 1
-    BOUNDARY = 2
-    FLOOR = 3
-    UNIDENTIFIED = 4
-    UNSAMPLED = 5
-    TOO_MANY = 6
+    Given the memberships, components do not affect each other, so a slot moves them all at once.
+    It stands for a direction in each, or for just one if it is ``shared``. ``numbers`` (slots,
+    components) says which. The first slot holds the weights, and ``slots`` are those of each part.
+    """
 
+    def __init__(self, layout: Layout, theta: Array, units: Array, free: Array) -> None:
+        k, weights = len(theta), theta[:, 0]
+        moves, ends = [np.zeros((1, *theta.shape))], [1] * (1 + len(layout.model.parts))
+        moves[0][0, :, 0] = units[:, 0] * free[:, 0]
+        matrices = {group.part: group.places for group in layout.groups if group.places.ndim == 2}
+        shared = [False]
+        for group in layout.groups:
+            if group.part in matrices:
+                moves.append(_whitened(group, theta, theta[:, matrices[group.part]], free))
+            else:
+                moves.append(_one_by_one(group, theta, units * free))
+            shared += [group.unknown.shared] * len(moves[-1])
+            ends[group.part + 1] = len(shared)
+        self.slots = list(map(range, ends[:-1], ends[1:]))
+        self.shared, joined = np.array(shared), np.concatenate(moves)
 
-@dataclass(frozen=True)
-class Group:
-    """One array of parameters, and its ``places`` in a component's row of θ."""
+        sizes = np.abs(joined)
+        lengths = np.minimum(
+            _STEP * np.sqrt(weights), 10 * _STEP * reach(sizes, layout.room(theta))
+        )
+        rounding = np.fmin.reduce(np.abs(np.spacing(theta)) / sizes, axis=-1)
+        self.lengths = np.where(sizes.any(axis=-1), np.maximum(lengths, 16 * rounding), 1.0)
+        self.numbers = np.arange(len(shared) * k).reshape(-1, k)
+        if self.shared.any():
+            self.lengths[self.shared] = self.lengths[self.shared].min(axis=1, keepdims=True)
+            own = np.count_nonzero(~self.shared) * k
+            self.numbers[~self.shared] = np.arange(own).reshape(-1, k)
+            self.numbers[self.shared] = own + np.arange(self.shared.sum())[:, None]
+        # A direction is redefined as what is left of it once θ + step is rounded.
+        self.steps = (theta + self.lengths[..., None] * joined) - theta
+        self._largest = int(weights.argmax())
+        self._trades = np.sqrt(weights / weights[self._largest]) * free[:, 0]
 
-    unknown: Unknown
-    places: Array
-    part: Part | None = None
+    def folded(self, values: Array) -> Array:
+        """From (slots, components, ...) to (directions, ...)."""
+        if not self.shared.any():
+            return values.reshape(self.numbers.size, *values.shape[2:])
+        own = values[~self.shared]
+        own = own.reshape(len(own) * own.shape[1], *own.shape[2:])
+        return np.concatenate([own, values[self.shared].sum(axis=1)])
 
-    @property
-    def runs(self) -> list[Array]:
-        ends = np.cumsum([0, *self.unknown.runs])
-        return [self.places[first:last] for first, last in pairwise(ends)]
+    def finished(self, derivatives: Array) -> tuple[Array, Array, Array]:
+        """The directions (free parameters, θ.size), and the slope and curvature along them.
 
-
-def groups(model: Model) -> list[Group]:
-    """The weight, and then the arrays of each part."""
-    found = [Group(Unknown("weight", UNIT), np.zeros(1, np.intp))]
-    for part, places in zip(model.parts, model.unpack(np.arange(model.width)), strict=True):
-        found += [Group(u, places[name], part) for name, u in part.emission.unknowns().items()]
-    return found
-
-
-def ranges(model: Model) -> tuple[Array, Array]:
-    """The lower and upper end of each entry of a component's row."""
-    low, high = np.empty((2, model.width))
-    for group in groups(model):
-        low[group.places], high[group.places] = group.unknown.range.low, group.unknown.range.high
-        if group.places.ndim == 2:
-            low[group.places.diagonal()] = 0.0
-    return low, high
-
-
-def room(model: Model, theta: Array) -> Array:
-    """How far each entry is from the nearer end of its range."""
-    low, high = ranges(model)
-    return np.minimum(theta - low, high - theta)
-
-
-def held(model: Model, theta: Array) -> Array:
-    """The status of each entry of θ (components, width), as far as its value tells."""
-    n = max(model.survey.total, model.survey.n_rows)
-    near = room(model, theta) * model.scales(theta[None])[0] * np.sqrt(n) < _NEAR
-    status = np.where(near, Status.BOUNDARY, Status.REGULAR).astype(np.int8)
-    every = groups(model)
-    for part, widths in zip(model.parts, model.each("widths", theta[None]), strict=True):
-        if widths is None:
-            continue
-        floored = (widths[0] <= 1.001 * widths[1])[0]
-        own = [group.places for group in every if group.part is part]
-        if any(places.ndim == 2 for places in own):
-            # A singular covariance binds its columns together, so that none can move alone.
-            floored = floored.any(axis=1, keepdims=True)
-        for places in map(np.ravel, own):
-            mask = floored if floored.shape[1] == len(places) else floored.any(axis=1)[:, None]
-            status[:, places] = np.where(mask, Status.FLOOR, status[:, places])
-    empty = theta[:, 0] * n < _NEAR**2
-    for group in every[1:]:
-        if not group.unknown.shared:
-            status[np.ix_(empty, group.places.ravel())] = Status.UNIDENTIFIED
-        for run in group.runs:
-            if len(run) == 1:
-                status[:, run] = Status.FIXED
-    if len(theta) == 1:
-        status[0, 0] = Status.FIXED
-    return status
+        ``derivatives`` is the slope above the curvature, both per step and with loose weights.
+        """
+        k, lengths = len(self._trades), np.empty(derivatives.shape[1])
+        lengths[self.numbers] = self.lengths
+        basis = np.zeros((len(lengths), *self.steps.shape[1:]))
+        basis[self.numbers, np.arange(k)] = self.steps / self.lengths[..., None]
+        basis, derivatives = basis.reshape(len(basis), -1), derivatives / lengths
+        derivatives[1:] /= lengths[:, None]
+        # What any weight gains, the largest loses.
+        for values in basis, derivatives[1:], derivatives.T:
+            values[:k] -= self._trades[:, None] * values[self._largest]
+        kept = basis.any(axis=1)
+        kept[self._largest] = False
+        return basis[kept], derivatives[0, kept], derivatives[1:][kept][:, kept]
 
 
-def directions(model: Model, theta: Array, status: Array) -> Matrix:
-    """A sparse matrix (directions, θ.size) that moves only the regular entries."""
-    moves = list(_moves(model, theta, status == Status.REGULAR))
-    if not moves:
-        return sparse.csr_array((0, theta.size))
-    places, values = (np.concatenate(side, axis=None) for side in zip(*moves, strict=True))
-    ends = np.cumsum([0, *(np.size(at) for at, _ in moves)])
-    return sparse.csr_array((values, places, ends), (len(moves), theta.size))
+def reach(sizes: Array, room: Array) -> Array:
+    """How many moves of these sizes (..., entries) it takes for some entry to leave its range."""
+    return 1 / np.fmax.reduce(sizes / room, axis=-1)
 
 
-def _moves(model: Model, theta: Array, free: Array) -> Iterator[tuple[Array, Array]]:
-    """Each direction as its places in the flattened θ, and its values there."""
-    flat, is_free, units = theta.ravel(), free.ravel(), 1 / model.scales(theta[None]).ravel()
-    firsts = np.arange(len(theta)) * model.width
-
-    def trades(run: Array) -> Iterator[tuple[Array, Array]]:
-        run = run[is_free[run]]
-        run = run[np.argsort(-flat[run])]
-        for place in run[1:]:
-            yield np.array([place, run[0]]), units[place] * np.array([1.0, -1.0])
-
-    yield from trades(firsts)
-    every = groups(model)[1:]
-    matrices = {id(group.part): group.places for group in every if group.places.ndim == 2}
-    for group in every:
-        owners = [firsts] if group.unknown.shared else firsts[:, None]
-        for own in owners:
-            places = np.add.outer(own, group.places)
-            if group.unknown.runs:
-                for run in group.runs:
-                    yield from trades(own[0] + run)
-            elif id(group.part) not in matrices:
-                for at in places.T[is_free[places[0]]]:
-                    yield at, np.full(len(at), units[at].min())
-            elif is_free[places].all():
-                root = np.linalg.cholesky(flat[own[0] + matrices[id(group.part)]])
-                for move in _whitened(root, group.places.ndim):
-                    yield places, np.broadcast_to(move / np.sqrt(flat[own].sum()), places.shape)
+def _one_by_one(group: Group, theta: Array, units: Array) -> Array:
+    """A move for each entry. Where entries sum to one, the largest makes up for the others."""
+    components, places = np.arange(len(theta)), group.places[:, None]
+    if runs := group.runs:
+        ranked = [run[np.argsort(-theta[:, run]).T] for run in runs]
+        places = np.concatenate([run[1:] for run in ranked])
+    moves, slots = np.zeros((len(places), *theta.shape)), np.arange(len(places))[:, None]
+    sizes = units[components, places]
+    sizes = sizes.min(axis=1, keepdims=True) if group.unknown.shared else sizes
+    moves[slots, components, places] = sizes
+    if runs:
+        largest = np.concatenate([run[:1].repeat(len(run) - 1, axis=0) for run in ranked])
+        moves[slots, components, largest] = -sizes
+    return moves
 
 
-def _whitened(root: Array, n_axes: int) -> Iterator[Array]:
+def _whitened(group: Group, theta: Array, covariances: Array, free: Array) -> Array:
     """Moves of a mean or a covariance that stay independent however correlated the columns are."""
-    if n_axes == 1:
-        yield from root.T
-        return
-    for a, b in zip(*np.triu_indices(len(root)), strict=True):
-        product = np.outer(root[:, a], root[:, b])
-        yield product + product.T
+    d, is_free = covariances.shape[-1], free[:, group.places.ravel()].all(axis=1)
+    roots = np.linalg.cholesky(np.where(is_free[:, None, None], covariances, np.eye(d)))
+    own = roots.transpose(2, 0, 1)
+    if group.places.ndim == 2:
+        a, b = np.triu_indices(d)
+        own = own[a, :, :, None] * own[b, :, None, :]
+        own = own + own.mT
+    sizes = is_free / (1.0 if group.unknown.shared else np.sqrt(theta[:, 0]))
+    moves = np.zeros((len(own), *theta.shape))
+    moves[..., group.places.ravel()] = own.reshape(*moves.shape[:2], -1) * sizes[:, None]
+    return moves

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from expfam_bregman._types import Array
-from expfam_bregman.engine.blocks import Block, Source, upcoming
+from expfam_bregman.engine.blocks import Block, Source, same, upcoming
 from expfam_bregman.mixture import fitting
 from expfam_bregman.mixture.inference.information import Errors, standard_errors, too_many
+from expfam_bregman.mixture.inference.layout import Layout
 from expfam_bregman.mixture.model import Model
 
 _CELLS = 1 << 19
@@ -30,11 +31,10 @@ class Evidence:
         model, source = data.model, data.source
         if too_many(model, k):
             return cls(None)
-        cells = len(model.columns) * model.survey.density + len(model.survey.extras) + 1
         affordable = max(_FEWEST, int(_WORK / (model.n_parameters(k) + 1) ** 2))
         if data.complete and len(data.rows) <= affordable:
             return cls(deepcopy(data.rows.counted()))
-        size = min(affordable, int(_CELLS / cells))
+        size = min(affordable, int(_CELLS / _cells_per_row(model)))
         is_sample = source.n_rows > size
         rows = source.sample(min(size, _SAMPLE) if is_sample else size, np.random.default_rng(0))
         return cls(deepcopy(rows), is_sample)
@@ -51,13 +51,23 @@ class Evidence:
             order = np.random.default_rng(0).permutation(len(rows[0]))
             rows = [rows[0][half] for half in np.array_split(order, 2)]
         sources = [Source.of(block, _PIECE, n_jobs) for block in rows]
-        return standard_errors(model, theta, sources, model.survey.total)
+        return standard_errors(Layout(model), theta, sources, model.survey.total)
 
 
-def errors_on(model: Model, theta: Array, source: Source) -> Errors:
+def errors_on(model: Model, theta: Array, source: Source) -> tuple[Layout, Errors]:
     """The standard errors from every row of a table, which is checked as in a fit."""
-    data = fitting.read(model.family, model.columns, source, np.random.default_rng(0))
-    survey = data.model.survey
-    model = Model(model.family, model.columns, model.survey.shaped_like(survey))
-    rows = Source.of(data.rows, _PIECE, source.n_jobs) if data.complete else source
-    return standard_errors(model, theta, [rows], survey.total)
+    if source.n_rows <= _PIECE:
+        survey = fitting.checked_survey(model.family, model.columns, source)
+    else:
+        # The rows may repeat. If not, those of a small table are split up for the threads.
+        data = fitting.read(model.family, model.columns, source, np.random.default_rng(0))
+        survey = data.model.survey
+        if data.complete or source.n_rows * _cells_per_row(data.model) <= _CELLS:
+            rows = data.rows if data.complete else Block.join(list(source.map(same)))
+            source = Source.of(rows, _PIECE, source.n_jobs)
+    layout = Layout(Model(model.family, model.columns, model.survey.shaped_like(survey)))
+    return layout, standard_errors(layout, theta, [source], survey.total)
+
+
+def _cells_per_row(model: Model) -> float:
+    return len(model.columns) * model.survey.density + len(model.survey.extras) + 1

@@ -1,5 +1,6 @@
 """A fitted mixture as a table of estimates and intervals, for the terminal and for notebooks."""
 
+import math
 import textwrap
 from dataclasses import dataclass
 from html import escape
@@ -7,11 +8,11 @@ from html import escape
 import numpy as np
 import pandas as pd
 from rich.cells import cell_len
-from scipy.special import expit, logit, ndtri
+from scipy.special import ndtri
 
 from expfam_bregman._types import Array
-from expfam_bregman.mixture.inference.directions import Group, Status, groups, ranges
 from expfam_bregman.mixture.inference.information import MAX_PARAMETERS, Errors
+from expfam_bregman.mixture.inference.layout import Layout, Status
 from expfam_bregman.mixture.model import Model
 
 _MOST_PRINTED = 400
@@ -38,6 +39,10 @@ _REASONS = {
     ),
     Status.TOO_MANY: ("", ""),
 }
+_WORDS = np.array([_REASONS[status][0] for status in Status], dtype=object)
+_COLUMNS = pd.Index(
+    ["component", "parameter", "column", "estimate", "std_err", "lower", "upper", "note"]
+)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -139,44 +144,31 @@ def _number(x: float, error: float) -> str:
 
 def intervals(x: Array, error: Array, low: Array, high: Array, alpha: float) -> Array:
     """Wald intervals (2, ...) on the log or logit scale of a range, so that they stay inside it."""
-    reach = np.multiply.outer([1.0, -1.0], ndtri(alpha / 2) * error)
+    # An infinite end has no pull, so one formula is the logit, the log or the plain scale.
     with np.errstate(all="ignore"):
-        above, below, span = x - low, high - x, high - low
-        between = low + span * expit(logit(above / span) + reach * (1 / above + 1 / below))
-        return np.select(
-            [np.isfinite(span), np.isfinite(low), np.isfinite(high)],
-            [between, low + above * np.exp(reach / above), high - below * np.exp(-reach / below)],
-            x + reach,
-        )
+        to_low, to_high = 1 / (x - low), 1 / (high - x)
+        steps, pull = np.multiply.outer([1.0, -1.0], ndtri(alpha / 2) * error), to_low + to_high
+        grown = np.expm1(np.minimum(steps * pull, 700))
+        ends = x + grown / (pull + to_high * grown)
+        return np.where(pull > 0, np.minimum(np.maximum(ends, low), high), x + steps)
 
 
 def summarize(
-    model: Model, theta: Array, errors: Errors, alpha: float, facts: dict[str, str]
+    layout: Layout, theta: Array, errors: Errors, alpha: float, facts: dict[str, str]
 ) -> Summary:
-    k, is_wide = len(theta), errors.status.ndim == 0
-    estimate, status = theta.copy(), np.broadcast_to(errors.status, theta.shape)
-    std_err = np.broadcast_to(errors.std_err, theta.shape).copy()
-    listed = []
-    for group in groups(model):
-        if group.unknown.reciprocal:
-            estimate[:, group.places] **= -1
-            std_err[:, group.places] *= estimate[:, group.places] ** 2
-        listed.append(entries_of(group, is_wide).assign(shared=group.unknown.shared))
-    entries = pd.concat(listed, ignore_index=True)
-    own, shared = np.flatnonzero(~entries["shared"]), np.flatnonzero(entries["shared"])
-    entries = entries.iloc[np.r_[np.tile(own, k), shared]].reset_index(drop=True)
-    components, places = np.arange(k).repeat(len(own)), entries["place"].to_numpy()
-    at = np.r_[components, 0 * shared], places
-    low, high = ranges(model)
-    lower, upper = intervals(estimate[at], std_err[at], low[places], high[places], alpha)
-    table = entries[["parameter", "column"]].assign(
-        estimate=estimate[at],
-        std_err=std_err[at],
-        lower=lower,
-        upper=upper,
-        note=np.array([_REASONS[reason][0] for reason in Status])[status[at]],
-    )
-    table.insert(0, "component", components.tolist() + ["all"] * len(shared))
+    model, k = layout.model, len(theta)
+    at, components, *names = layout.listing(k, covariances=errors.status.ndim > 0)
+    status, std_err = (np.full(theta.shape, x)[at] for x in (errors.status, errors.std_err))
+    estimate, places = theta[at], at[1]
+    if (inverted := layout.reciprocal[places]).any():
+        estimate[inverted] **= -1
+        std_err[inverted] *= estimate[inverted] ** 2
+    ends = intervals(estimate, std_err, layout.low[places], layout.high[places], alpha)
+    # On a small table, converting text is most of what pandas does. So it is asked only once.
+    text, n = pd.array(np.concatenate([*names, _WORDS[status]]), _COLUMNS.dtype), len(places)
+    columns = components, text[:n], text[n : 2 * n], estimate, std_err, *ends, text[2 * n :]
+    table = pd.DataFrame(dict(enumerate(columns)), range(n), copy=False)
+    table.columns = _COLUMNS.view()
     families = dict.fromkeys(part.family.name for part in model.parts)
     about = {
         "Family": " + ".join(families) if len(families) < 3 else f"{len(families)} families",
@@ -185,19 +177,6 @@ def summarize(
         "Free parameters": f"{model.n_parameters(k):,}",
     }
     return Summary(table, alpha, about | facts, tuple(_notes(model, errors)))
-
-
-def entries_of(group: Group, is_wide: bool) -> pd.DataFrame:
-    """The place in θ, the parameter and the column of each row that a group gives a component."""
-    places, labels = group.places, np.array(group.unknown.label)
-    names = [] if group.part is None else group.part.columns.mean_names
-    if places.ndim == 2:
-        a, b = np.triu_indices(0 if is_wide else len(places), 1)
-        labels = np.repeat(["variance", group.unknown.label], [len(places), len(a)])
-        names += [f"{names[i]}, {names[j]}" for i, j in zip(a, b, strict=True)]
-        places = np.r_[places.diagonal(), places[a, b]]
-    columns = names if len(names) == len(places) else ""
-    return pd.DataFrame({"place": places, "parameter": labels.tolist(), "column": columns})
 
 
 def _notes(model: Model, errors: Errors) -> list[str]:
@@ -213,10 +192,10 @@ def _notes(model: Model, errors: Errors) -> list[str]:
         )
     if not model.survey.whole_weights:
         notes.append("Weights count as repeated rows, so their scale sets that of the errors.")
-    if errors.shortfall > 0.05 or not np.isclose(errors.n, model.survey.total, atol=0):
+    if errors.shortfall > 0.05 or not math.isclose(errors.n, model.survey.total, rel_tol=1e-5):
         notes.append(
             "The errors are unreliable: either the fit has not converged, or these are not the "
             "rows, weights and extras that it was given."
         )
-    reasons = [_REASONS[Status(code)] for code in np.unique(errors.status)]
+    reasons = [_REASONS[code] for code in sorted(set(errors.status.ravel().tolist()))]
     return notes + [f"{word}: {meaning}" for word, meaning in reasons if meaning]
