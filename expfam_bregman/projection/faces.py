@@ -54,10 +54,10 @@ class MatrixFace(Face):
     inverse: Array
 
     def restrict(self, x: Array) -> Array:
-        return _congruent(x, self.inverse)
+        return congruent(x, self.inverse)
 
     def expand(self, z: Array) -> Array:
-        return _congruent(z, self.basis)
+        return congruent(z, self.basis)
 
 
 def find_face(generator: Legendre, x0: Array, system: System, tol: float) -> Face:
@@ -139,14 +139,14 @@ def _range_of(generator: Spectral, x0: Array, system: System) -> MatrixFace:
     vectors, lengths = vectors[:, free], np.sqrt(values[free]) if whiten else 1.0
     basis, inverse = units[:, None] * vectors * lengths, (vectors / lengths).T / units
     A = system.A.toarray() if sparse.issparse(system.A) else system.A
-    reduced = _congruent(A, basis.T)
+    reduced = congruent(A, basis.T)
     # A constraint on the null space is left with rounding alone, which must not be met by force.
-    reduced[np.abs(reduced) <= 1e-14 * _congruent(np.abs(A), np.abs(basis.T))] = 0.0
+    reduced[np.abs(reduced) <= 1e-14 * congruent(np.abs(A), np.abs(basis.T))] = 0.0
     system = replace(system, A=reduced)
     return MatrixFace(generator, system, x0, free, np.zeros(len(A)), basis, inverse)
 
 
-def _congruent(flat: Array, B: Array) -> Array:
+def congruent(flat: Array, B: Array) -> Array:
     """B·X·Bᵀ for flattened symmetric matrices X."""
     product = B @ unflatten(flat) @ B.T
     return ((product + product.swapaxes(-2, -1)) / 2).reshape(*flat.shape[:-1], len(B) ** 2)

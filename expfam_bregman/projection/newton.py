@@ -18,7 +18,6 @@ Step = Callable[[Array, Array], tuple[Array, Array]]
 
 _EPS = np.finfo(float).eps
 _MANY_STEPS = 20  # A run that takes more is taken to be ill-conditioned.
-_STAGE = 4.0  # The factor by which a shrunken target grows.
 
 
 def newton_steps(generator: Legendre, system: System) -> Step:
@@ -56,48 +55,24 @@ class _SeparableSteps:
 
 
 class _CoupledSteps:
-    """Steps for a generator that couples its coordinates.
-
-    Where g has a pole, as under LogDet, steps towards a far target end up crawling along the curved
-    edge of the cone. Then the target is shrunk and let grow again, which is the barrier method.
-    """
+    """Steps for a generator that couples its coordinates."""
 
     def __init__(self, generator: Legendre, system: System) -> None:
         self.dual, self.b, self.at_most = generator.conjugate, system.b, system.at_most
         self.A = system.A.toarray() if sparse.issparse(system.A) else system.A
-        self._has_pole = isinstance(self.dual, Spectral) and self.dual.scalar.domain.high == 0
-        self._n_steps, self._first_size = 0, 0.0
+        self._steps = count()
 
     def __call__(self, natural: Array, multipliers: Array) -> tuple[Array, Array]:
-        self._first_size = self._first_size or np.abs(self.dual.gradient(natural)).max()
-        natural, multipliers, centred = self._damped(self.b, natural, multipliers)
-        if centred or not self._has_pole or self._n_steps != _MANY_STEPS:
-            return natural, multipliers
-        growth = np.abs(self.dual.gradient(natural)).max() / self._first_size
-        for stage in range(int(np.log(max(growth, 1.0)) / np.log(_STAGE)) + 2, -1, -1):
-            for _ in range(_MANY_STEPS):
-                target = self.b / _STAGE**stage
-                natural, multipliers, centred = self._damped(target, natural, multipliers)
-                if centred:
-                    break
-        return natural, multipliers
-
-    def _damped(self, b: Array, natural: Array, multipliers: Array) -> tuple[Array, Array, bool]:
-        """One step towards ``b``, and whether it was the last that is far from exact."""
-        self._n_steps += 1
         point, F = self.dual.gradient(natural), _hessian_root(self.dual, natural, self.A)
         if not np.isfinite(F).all():
-            return natural, multipliers, True
-        gap, room = self.A @ point - b, np.where(self.at_most, multipliers, np.inf)
-        ones, slow = np.ones(F.shape[1]), self._n_steps > _MANY_STEPS
+            return natural, multipliers
+        gap, room = self.A @ point - self.b, np.where(self.at_most, multipliers, np.inf)
+        ones, slow = np.ones(F.shape[1]), next(self._steps) >= _MANY_STEPS
         direction = quadratic_step(Design(F.T), ones, 0.0, ones, gap, room, None, slow)
         change = direction @ self.A
         length = _step_length(self.dual, natural, point, change, gap @ direction)
         released = length * direction >= room * (1 - 4 * _EPS)
-        multipliers = np.where(released, 0.0, multipliers - length * direction)
-        # Newton's decrement, which under LogDet has no units.
-        centred = not length or np.sum((direction @ F) ** 2) < 0.1
-        return natural + length * change, multipliers, bool(centred)
+        return natural + length * change, np.where(released, 0.0, multipliers - length * direction)
 
 
 def _step_length(
@@ -115,14 +90,19 @@ def _step_length(
     return 0.0
 
 
+def slope_quotients(scalar: Separable, values: Array) -> Array:
+    """The Hessian of Σ φ(eigenvalue) in each entry of a diagonal matrix (Daleckii and Krein)."""
+    slopes, bends = scalar.gradient(values), scalar.curvature(values)
+    close = np.isclose(slopes[:, None], slopes, rtol=1e-6, atol=0.0)
+    quotients = (slopes[:, None] - slopes) / (values[:, None] - values)
+    return np.where(close, (bends[:, None] + bends) / 2, quotients)
+
+
 def _hessian_root(dual: Legendre, natural: Array, A: Array) -> Array:
     """An F with F·Fᵀ = A·∇²φ*(θ)·Aᵀ."""
-    if isinstance(dual, Spectral):  # The formula of Daleckii and Krein.
+    if isinstance(dual, Spectral):
         values, vectors = np.linalg.eigh(unflatten(natural))
-        slopes, bends = dual.scalar.gradient(values), dual.scalar.curvature(values)
-        close = np.isclose(slopes[:, None], slopes, rtol=1e-6, atol=0.0)
-        quotients = (slopes[:, None] - slopes) / (values[:, None] - values)
-        weights = np.sqrt(np.where(close, (bends[:, None] + bends) / 2, quotients))
+        weights = np.sqrt(slope_quotients(dual.scalar, values))
         return (weights * (vectors.T @ unflatten(A) @ vectors)).reshape(A.shape)
     if dual.shift_invariant:
         hessian = dual.gradient(A) @ A.T

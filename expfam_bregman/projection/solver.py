@@ -10,6 +10,7 @@ from expfam_bregman._types import Array
 from expfam_bregman.convex.legendre import Legendre, Separable
 from expfam_bregman.engine.driver import iterate
 from expfam_bregman.engine.progress import Progress
+from expfam_bregman.projection.barrier import can_follow, follow_barrier
 from expfam_bregman.projection.cyclic import Sweep
 from expfam_bregman.projection.feasibility import Cut, culprits, infeasible, least_violation_weights
 from expfam_bregman.projection.newton import Step, is_inside, newton_steps
@@ -17,11 +18,15 @@ from expfam_bregman.projection.system import System
 
 # Iterations between two checks for a stall.
 _ROUND = 10
+# Steps after which a round of Newton's method that gains little hands over to the barrier method.
+_SLOW = 30
 # Rounds without progress after which Newton's method has met its rounding error.
 _PATIENCE = 20
 # A user's projection may be no more exact than this.
 _SET_ACCURACY = 1e-7
 _LP_SECONDS = 10.0
+# How far θ may be from what the multipliers make it, relative to the terms of that sum.
+_DRIFT = 1e-12
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,7 @@ class Solver:
     ) -> None:
         self.generator, self.dual, self.x0 = generator, generator.conjugate, x0
         self.system, self.sets, self.tol = system, sets, tol
+        self.natural0 = generator.gradient(x0)
         self.is_newton = method == "newton" and not sets
         self.linear: Step = newton_steps(generator, system)
         if method == "cyclic":
@@ -63,16 +69,20 @@ class Solver:
             )
         # A sum of x0 and a step cannot be more exact than the rounding of x0.
         self.floor = 1e-5 * np.abs(x0) * generator.shift_invariant
+        self._may_follow = self.is_newton and can_follow(generator, system)
         self._began, self._next_program, self._next_cycle_test = time.monotonic(), 0.0, _ROUND
 
     def solve(self, max_iter: int, progress: Progress) -> State:
         def step(before: State) -> State:
             state = before
             for _ in range(min(_ROUND, max_iter - state.n_iter)):
-                if self._finished(state := self._advance(state)):
+                state = self._advance(state)
+                if self._finished(state) and self._finished(state := self._anchored(state)):
                     break
             last = state.stuck or state.n_iter == max_iter
             if last or state.residual > before.residual / 2:
+                if state.residual > self.tol and (state.stuck or _SLOW <= state.n_iter < max_iter):
+                    state = self._by_barrier(state)
                 if state.residual <= self.tol:
                     return replace(state, stuck=True)
                 self._require_feasible(state, before, last)
@@ -85,7 +95,7 @@ class Solver:
             return self._finished(state) or state.n_iter == max_iter or stalled
 
         with np.errstate(all="ignore"):
-            start = self._fresh(self.generator.gradient(self.x0), self.x0)
+            start = self._fresh(self.natural0, self.x0)
             if not self.sets:
                 start = replace(start, residual=self._residual(start.point, start.multipliers))
             return iterate(step, start, stop=stop, max_iter=max_iter).state
@@ -123,6 +133,37 @@ class Solver:
         stuck = stuck and np.array_equal(point, state.point)
         n_iter = state.n_iter + 1
         return State(natural, point, multipliers, tuple(corrections), residual, n_iter, stuck)
+
+    def _anchored(self, state: State) -> State:
+        """θ is a running sum, and keeps the rounding error of any multiplier that overshot."""
+        if self.sets or not state.residual <= self.tol:
+            return state
+        A, multipliers = self.system.A, state.multipliers
+        exact = self.natural0 - multipliers @ A
+        drift = np.abs(state.natural - exact)
+        suspect = np.flatnonzero(drift > _DRIFT * np.abs(exact))
+        terms = np.abs(self.natural0[suspect]) + np.abs(multipliers) @ abs(A[:, suspect])
+        adrift = suspect[drift[suspect] > _DRIFT * terms]
+        if not adrift.size:
+            return state
+        natural = state.natural.copy()
+        natural[adrift] = exact[adrift]
+        if not is_inside(self.dual, natural):
+            return replace(
+                state, residual=np.max(drift[adrift] / np.abs(state.natural[adrift])), stuck=True
+            )
+        point = self.dual.gradient(natural)
+        residual = self._residual(point, multipliers)
+        return replace(state, natural=natural, point=point, residual=residual, stuck=False)
+
+    def _by_barrier(self, state: State) -> State:
+        """The barrier method starts afresh, so it is tried once. It counts as one iteration."""
+        may, self._may_follow = self._may_follow, False
+        found = may and follow_barrier(self.generator, self.x0, self.system, self.floor, self.tol)
+        if not found:
+            return state
+        natural, residual = self.generator.gradient(found[0]), self._residual(*found)
+        return State(natural, *found, (), residual, state.n_iter + 1, stuck=True)
 
     def _dykstra(
         self, project: Callable[[Array], Array], natural: Array, correction: Array
