@@ -1,8 +1,8 @@
 """Divergences between symmetric or Hermitian matrices: a scalar generator on the eigenvalues."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from math import isqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +10,13 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from expfam_bregman._types import Array, Matrix
+from expfam_bregman.convex import stacks, tangents
 from expfam_bregman.convex.cells import require_within
 from expfam_bregman.convex.divergence import Divergence
 from expfam_bregman.convex.generators import Burg, Entropy, Square
 from expfam_bregman.convex.interval import REALS
 from expfam_bregman.convex.legendre import Legendre, Separable
+from expfam_bregman.convex.stacks import adjoint, unflatten
 
 _NAMED: dict[Separable, tuple[str, str]] = {
     Square(): ("frobenius", "‖{u} − {v}‖²"),
@@ -78,17 +80,17 @@ class Spectral(Legendre):
         with np.errstate(all="ignore"):
             slopes = self.scalar.gradient(values)
         usable = np.isfinite(slopes) & self.scalar.domain.closure.contains(values)
-        return (vectors * np.where(usable, slopes, np.nan)[..., None, :]) @ _adjoint(vectors)
+        return (vectors * np.where(usable, slopes, np.nan)[..., None, :]) @ adjoint(vectors)
 
     def between(self, X: Array, Y: Array) -> Array:
         """Σᵢⱼ |vᵢ*uⱼ|²·D(λᵢ, θⱼ), for X = VΛV* and Y = UΘU*. Stacks broadcast."""
         if self.shift_invariant:  # A quadratic, for which the entries serve as well.
             return self.scalar.bregman(np.abs(X - Y), np.zeros(())).sum(axis=(-2, -1))
         if self.scalar == Burg():  # LogDet ignores a change of units, which can hide the rank.
-            units = _units(X + Y)
+            units = stacks.units(X + Y)
             X, Y = X / units, Y / units
         x, y = self.spectrum(X), self.spectrum(Y)
-        overlaps = np.abs(_adjoint(x.vectors) @ y.vectors) ** 2
+        overlaps = np.abs(adjoint(x.vectors) @ y.vectors) ** 2
         terms = self.scalar.bregman(
             *np.broadcast_arrays(x.values[..., None], y.values[..., None, :])
         )
@@ -98,9 +100,9 @@ class Spectral(Legendre):
 
     def spectrum(self, X: Array) -> _Spectrum:
         """Eigenvalues within rounding of an end of the domain are put exactly there."""
-        rounding = _rounding(X)
+        rounding = stacks.rounding(X)
         X = X.astype(np.result_type(X, float), copy=False)
-        X = (X + _adjoint(X)) / 2
+        X = (X + adjoint(X)) / 2
         values, vectors = np.linalg.eigh(X)
         noise = rounding * np.abs(values).max(axis=-1, keepdims=True)
         blur = np.zeros(values.shape[:-1])
@@ -110,7 +112,7 @@ class Spectral(Legendre):
             if not on_edge.any():
                 continue
             if edge == 0:  # A small eigenvalue may come from small units alone.
-                nullity = (np.abs(np.linalg.eigvalsh(X / _units(X))) <= rounding).sum(axis=-1)
+                nullity = (np.abs(np.linalg.eigvalsh(X / stacks.units(X))) <= rounding).sum(axis=-1)
                 spared = on_edge & (gaps.argsort().argsort() >= nullity[..., None])
                 inward = np.sign(self.scalar.domain.inner_point)
                 values = np.where(spared, inward * gaps, values)
@@ -142,7 +144,10 @@ class MatrixDivergence(Divergence):
 
     def __call__(self, u: ArrayLike, v: ArrayLike) -> Array:
         """Take matrices of shape (..., d, d) and broadcast the leading axes."""
-        return self._between(self._matrices(u), self._matrices(v))[()]
+        X, Y = self._matrices(u), self._matrices(v)
+        shape = np.broadcast_shapes(X.shape[:-2], Y.shape[:-2])
+        paired = Y.size != Y.shape[-1] ** 2
+        return self._gaps(X, Y, shape if paired else None).reshape(shape)[()]
 
     def check(
         self,
@@ -153,31 +158,56 @@ class MatrixDivergence(Divergence):
         allow_nan: bool = False,
     ) -> None:
         """Refuse rows that are not flattened matrices at which the generator is finite."""
-        values = self.generator.spectrum(self._stack(X)).values
+        self._validate(X := self._stack(X))
+        values = self.generator.spectrum(X).values
         self._require(self.generator.scalar.domain.contains(values), values, first_row)
 
     def pairwise(self, X: Matrix, centers: Matrix) -> Array:
         """The (n, k) divergences between two stacks, each of shape (n, d, d) or (n, d²)."""
-        return self._between(self._stack(X)[:, None], self._stack(centers))
+        return self._gaps(self._stack(X), self._stack(centers))
 
     def centroid(self, X: Matrix, weights: ArrayLike | None = None, *, dual: bool = False) -> Array:
         """The (d, d) mean of a stack; with ``dual``, the mean taken in gradient coordinates."""
         X, shares = self._weighted(X, weights)
+        scalar = self.generator.scalar
         if not dual:
-            return np.tensordot(shares, X, 1)
-        slope = np.tensordot(shares, self.generator.matrix_gradient(X), 1)
+            self._validate(X, ~tangents.are_inside(scalar, X))
+            return unflatten(shares @ stacks.flatten(X))
+        if np.isnan(slope := tangents.mean_gradient(scalar, X, shares)).any():
+            self._validate(X)
+            slope = np.tensordot(shares, self.generator.matrix_gradient(X), 1)
         if np.isnan(slope).any():
             raise ValueError(f"The dual {self.name!r} centroid needs matrices of full rank.")
         return self.generator.conjugate.matrix_gradient(slope)
 
     def information(self, X: Matrix, weights: ArrayLike | None = None) -> float:
         X, shares = self._weighted(X, weights)
-        return float(shares @ self._between(X, np.tensordot(shares, X, 1).astype(X.dtype)))
+        with np.errstate(invalid="ignore"):
+            mean = unflatten(shares @ stacks.flatten(X)).astype(X.dtype)
+        return float(shares @ self._gaps(X, mean)[:, 0])
 
-    def _between(self, X: Array, Y: Array) -> Array:
+    def _gaps(self, X: Array, Y: Array, paired: tuple[int, ...] | None = None) -> Array:
+        """Each matrix of X from each of Y, (n, k); or from its own, if ``paired`` in that shape.
+
+        Only the matrices that the quick formula leaves in doubt need to be validated.
+        """
         if X.shape[-1] != Y.shape[-1]:
             raise ValueError(f"The matrices differ in size: {X.shape[-2:]} and {Y.shape[-2:]}.")
-        return self.generator.between(X, Y)
+        size = X.shape[-2:]
+        left, right = (
+            (A if paired is None else np.broadcast_to(A, paired + size)).reshape(-1, *size)
+            for A in (X, Y)
+        )
+        out = tangents.gaps(self.generator.scalar, left, right, paired is not None)
+        columns, rows = np.divmod(np.flatnonzero(~np.isfinite(out.T)), len(out) or 1)
+        if out.size and not rows.size:
+            return out
+        self._validate(X, np.unique(rows) if out.size > 0 and X.size == left.size else None)
+        self._validate(Y, rows if paired is not None and Y.size == right.size else None)
+        for j in np.unique(columns):
+            i = rows[columns == j]
+            out[i, j] = self.generator.between(left[i], right[j if paired is None else i])
+        return out
 
     def _stack(self, X: Matrix) -> Array:
         X = X.toarray() if sparse.issparse(X) else np.asarray(X)
@@ -187,17 +217,34 @@ class MatrixDivergence(Divergence):
 
     _rows = _stack
 
+    def _weighted(self, X: Matrix, weights: ArrayLike | None) -> tuple[Matrix, Array]:
+        X = self._stack(X)
+        kept, shares = super()._weighted(X, weights)
+        if len(kept) < len(X):
+            self._validate(X, ~tangents.are_inside(self.generator.scalar, X))
+        return kept, shares
+
     def _matrices(self, X: Any) -> Array:
-        subject = f"The {self.name!r} divergence"
         X = X.toarray() if sparse.issparse(X) else np.asarray(X)
-        X = X if X.dtype.char in "fFD" else X.astype(float)  # Single precision blurs the rank more.
+        # Single precision blurs the rank more.
+        X = X if X.dtype.char in "fdFD" else X.astype(float)
         X = X.reshape(1, 1) if X.ndim == 0 else X
         if X.ndim < 2 or X.shape[-1] != X.shape[-2] or not X.shape[-1]:
-            raise ValueError(f"{subject} needs square matrices, got shape {X.shape}.")
+            raise ValueError(
+                f"The {self.name!r} divergence needs square matrices, got shape {X.shape}."
+            )
+        return X
+
+    def _validate(self, X: Array, suspects: Array | None = None) -> None:
+        """Refuse a matrix outside the closure of the domain, looking first at the ``suspects``."""
+        if suspects is not None:
+            with suppress(ValueError):  # The error must give the place in the whole stack.
+                return self._validate(X.reshape(-1, *X.shape[-2:])[suspects])
+        subject = f"The {self.name!r} divergence"
         require_within(np.abs(X), REALS, subject)
         largest = np.abs(X).max(axis=(-2, -1), keepdims=True)
-        allowed = np.sqrt(_rounding(X)) * _units(X, 0.0) + _rounding(X) * largest
-        if (skewed := np.argwhere(np.abs(X - _adjoint(X)) > allowed)).size:
+        allowed = np.sqrt(stacks.rounding(X)) * stacks.units(X, 0.0) + stacks.rounding(X) * largest
+        if (skewed := np.argwhere(np.abs(X - adjoint(X)) > allowed)).size:
             raise ValueError(
                 f"{subject} needs symmetric or Hermitian matrices: "
                 f"entry {tuple(skewed[0].tolist())} does not match its mirror image."
@@ -205,7 +252,7 @@ class MatrixDivergence(Divergence):
         if self.generator.scalar.domain != REALS:
             values = self.generator.spectrum(X).values
             self._require(self.generator.scalar.domain.closure.contains(values), values)
-        return X
+        return None
 
     def _require(self, allowed: Array, values: Array, first: int = 0) -> None:
         if not allowed.all():
@@ -215,29 +262,3 @@ class MatrixDivergence(Divergence):
                 f"The {self.name!r} divergence needs matrices with eigenvalues in "
                 f"{self.generator.scalar.domain}: {which} has {values.flat[index]:.6g}."
             )
-
-
-def unflatten(x: Array) -> Array:
-    """The matrices whose d² entries lie along the last axis."""
-    d = isqrt(x.shape[-1])
-    if d * d != x.shape[-1]:
-        raise ValueError(
-            f"A matrix divergence needs each row to hold a d × d matrix, got {x.shape[-1]} entries."
-        )
-    return x.reshape(*x.shape[:-1], d, d)
-
-
-def _adjoint(X: Array) -> Array:
-    return X.conj().swapaxes(-2, -1)
-
-
-def _rounding(X: Array) -> float:
-    """The relative error that forming a matrix like this leaves in its eigenvalues."""
-    return 8 * X.shape[-1] * float(np.finfo(X.dtype).eps)
-
-
-def _units(X: Array, at_zero: float = 1.0) -> Array:
-    """√|XᵢᵢXⱼⱼ|, division by which gives X a unit diagonal."""
-    roots = np.sqrt(np.abs(np.diagonal(X, axis1=-2, axis2=-1)))
-    roots = np.where(roots > 0, roots, at_zero)
-    return roots[..., :, None] * roots[..., None, :]

@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, linalg, stats
 
 import expfam_bregman as eb
+from expfam_bregman.convex import stacks
 
 NAMES = {"frobenius": "squared", "von_neumann": "kl", "logdet": "itakura_saito"}
 fields = pytest.mark.parametrize("field", [float, complex])
@@ -120,3 +121,69 @@ def test_dual_centroid_under_logdet_is_the_harmonic_mean():
 def test_refusals(X, message):
     with pytest.raises(ValueError, match=message):
         eb.divergence("logdet")(X, np.eye(2))
+
+
+@pytest.mark.parametrize("name", [*NAMES.values(), "bernoulli"])
+@fields
+@pytest.mark.parametrize("d", [1, 2, 5, 40])
+def test_the_quick_formula_agrees_with_the_spectra(name, field, d, monkeypatch):
+    monkeypatch.setattr("expfam_bregman.convex.stacks._CELLS", 4 * d * d)
+    rng, divergence = np.random.default_rng(d), eb.matrix_divergence(name)
+    X = np.array([positive(rng, d, field) for _ in range(11)]) / (30 * d)
+    X[1], X[4] = X[0] * (1 + 1e-7), within(normal(rng, (d, d // 2), field), np.eye(d // 2)) / 30 / d
+    X[9] = within(linalg.qr(normal(rng, (d, d), field))[0], X[9])
+    expected = divergence.generator.between(X[:, None], X)
+    assert_allclose(divergence.pairwise(X, X), expected, rtol=1e-8)
+    assert_allclose(divergence(X[:, None], X), expected, rtol=1e-8)
+    assert_allclose(divergence(X[2], X), expected[2], rtol=1e-8)
+    assert_allclose(divergence(X, X[0]), expected[:, 0], rtol=1e-8)
+    slope = divergence.generator.matrix_gradient(X[5:]).mean(axis=0)
+    centroid = divergence.centroid(X[5:], dual=True)
+    assert_allclose(divergence.generator.matrix_gradient(centroid), slope, rtol=1e-7, atol=1e-9)
+
+
+def test_a_lost_rank_that_no_pivot_shows():
+    root = np.eye(5, 4) - 30.1 * np.eye(5, 4, -1)
+    X = (root @ root.T)[::-1, ::-1]
+    assert eb.divergence("logdet")([X, X[::-1, ::-1]], np.eye(5)).tolist() == [np.inf] * 2
+
+
+@pytest.mark.parametrize("name", ["logdet", "von_neumann"])
+@pytest.mark.parametrize("d", [2, 20])
+@pytest.mark.parametrize(
+    ("place", "value", "message"),
+    [
+        ((0, 1), 0.5, r"entry \(7, 0, 1\) does not match"),
+        ((1, 1), -1, "matrix 7 has -1"),
+        ((0, 1), np.nan, r"\(7, 0, 1\) is NaN"),
+        ((1, 1), np.inf, r"\(7, 1, 1\) is inf"),
+    ],
+)
+def test_a_refusal_names_the_place_in_the_stack(name, d, place, value, message):
+    D, X = eb.divergence(name), np.tile(np.eye(d), (9, 1, 1))
+    good, X[7][place] = 2 * X, value
+    for call in (
+        lambda: D(X, good),
+        lambda: D(good, X),
+        lambda: D.pairwise(X, good),
+        lambda: D.pairwise(good, X),
+        lambda: D.centroid(X),
+        lambda: D.centroid(X, np.arange(9) != 7),
+        lambda: D.centroid(X, dual=True),
+        lambda: D.information(X),
+    ):
+        with pytest.raises(ValueError, match=message):
+            call()
+
+
+@pytest.mark.parametrize("d", range(1, 6))
+def test_the_eigenvalues_of_many_small_matrices(d):
+    rng = np.random.default_rng(d)
+    roots = rng.normal(size=(1000, d, d)) * (rng.random((1000, d, d)) < 0.6)
+    X = roots @ roots.swapaxes(1, 2)
+    X[0], X[1], X[2] = 0, 1, np.eye(d) + 1e-9
+    scales = 10.0 ** rng.integers(-200, 200, size=1000)
+    found = np.sort(stacks._jacobi(X.transpose(1, 2, 0) * scales) / scales, axis=0)
+    assert_allclose(found.T, np.linalg.eigvalsh(X), atol=1e-13)
+    D = eb.divergence("von_neumann")
+    assert_allclose(D(X, np.eye(d)), D.generator.between(X, np.eye(d)), atol=1e-11)
