@@ -88,13 +88,14 @@ def alternate(
         if first.residual <= settings.tol:
             return first
         second = plain(first)
-        path = [state, first, second]
-        speed, turn = (
-            np.linalg.norm(np.diff([s.moments for s in path], n, axis=0)[0] / problem.scale)
-            for n in (1, 2)
+        move = (first.moments - state.moments) / problem.scale
+        turn = (second.moments - first.moments) / problem.scale - move
+        slope = first.multipliers - state.multipliers
+        bend = second.multipliers - first.multipliers - slope
+        turning = float(turn @ turn)
+        length = (
+            min((float(move @ move) / turning) ** 0.5, settings.longest_leap) if turning else 1.0
         )
-        slope, bend = (np.diff([s.multipliers for s in path], n, axis=0)[0] for n in (1, 2))
-        length = min(float(speed / turn), settings.longest_leap) if turn else 1.0
         while length > 1:
             leap = problem.evaluate(state.multipliers + 2 * length * slope + length**2 * bend)
             if leap.objective <= state.objective + state.rounding:

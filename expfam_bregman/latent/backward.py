@@ -1,7 +1,5 @@
 """The backward projection: the table nearest to a model that has a given marginal in y."""
 
-from functools import reduce
-
 import numpy as np
 
 from expfam_bregman._types import Array
@@ -9,63 +7,70 @@ from expfam_bregman.convex.generators import Entropy, Square
 from expfam_bregman.convex.legendre import Separable
 from expfam_bregman.convex.roots import solve_increasing
 
-_EPS = np.finfo(float).eps
+_EPS, _NEAR = np.finfo(float).eps, 1e-8
 
 
 def project_backward(
     generator: Separable, natural: Array, empirical: Array, weights_z: Array
 ) -> Array:
     """p = g(θ + s), with one shift s for each row of θ such that Σ w·p is ``empirical`` there."""
-    # Measured from its row's maximum, θ keeps its digits next to a pole of g and cannot overflow.
-    natural = natural - _row_maxima(natural)[:, None]
+    # NumPy is slow along a short last axis, so from here on y runs along the last.
+    natural = np.array(natural.T, order="C")
+    # Measured from its maximum, θ keeps its digits next to a pole of g and cannot overflow.
+    natural -= natural.max(axis=0)
     if isinstance(generator, Entropy):  # A shift is a factor here, which gives Bayes' rule.
         p = np.exp(natural, out=natural)
-        p *= (empirical / (p @ weights_z))[:, None]
-        return p
-    level = empirical / weights_z.sum()
+        p *= empirical / (weights_z @ p)
+        return p.T
+    total = weights_z.sum()
+    level, shares = empirical / total, weights_z / total
     if isinstance(generator, Square):  # A shift adds the same to every cell.
         p = generator.conjugate.gradient(natural)
-        return p + (level - p @ weights_z / weights_z.sum())[:, None]
-    free = generator.domain.interior.contains(level)
-    p = np.repeat(level[:, None], len(weights_z), axis=1)
-    natural = natural[free]
-    shift = _shifts(generator, natural, level[free], weights_z / weights_z.sum())
-    p[free] = generator.conjugate.gradient(natural + shift[:, None])
-    return p
+        return (p + (level - shares @ p)).T
+    if (free := generator.domain.interior.contains(level)).all():
+        return _shifted(generator, natural, level, shares).T
+    p = np.tile(level, (len(shares), 1))
+    p[:, free] = _shifted(generator, natural.compress(free, axis=1), level[free], shares)
+    return p.T
 
 
-def _shifts(generator: Separable, natural: Array, level: Array, shares: Array) -> Array:
-    dual, floor = generator.conjugate, generator.domain.low
-    target, spread = generator.gradient(level), _row_maxima(-natural)
+def _shifted(generator: Separable, natural: Array, level: Array, shares: Array) -> Array:
+    """g(θ + s) with the mean ``level`` in each column, whose largest θ is zero."""
+    dual, domain = generator.conjugate, generator.domain
+    target, spread = generator.gradient(level), -natural.min(axis=0)
     high = target + spread
-    if floor > -np.inf:
-        # The largest cell can hold no more than the whole row.
-        most = floor + (level - floor) / shares[natural.argmax(axis=1)]
-        inside = most < generator.domain.high
+    if domain.low > -np.inf:
+        # The largest cell can hold no more than the whole column.
+        share = shares[0] if shares.min() == shares.max() else shares[natural.argmax(axis=0)]
+        most = domain.low + (level - domain.low) / share
+        inside = most < domain.high
         cap = generator.gradient(np.where(inside, most, level))
         high = np.where(inside, np.minimum(high, cap), high)
+    last: list[Array] = []
 
     def residual(shift: Array) -> tuple[Array, Array]:
-        moved = natural + shift[:, None]
-        p = dual.gradient(moved)
-        mean = p @ shares
-        exact = np.abs(mean - level) <= 4 * _EPS * (np.abs(p) @ shares)
+        p = dual.gradient(natural + shift)
+        bends = np.where(p > domain.low, 1 / generator.curvature(p), 0.0)
+        mean, bend = shares @ p, shares @ bends
+        missing, size = level - mean, mean if domain.low >= 0 else shares @ np.abs(p)
+        # So near, the tangents at the cells close the gap to the last digit.
+        near = np.abs(missing) <= _NEAR * np.minimum(size, domain.high - mean) + 4 * _EPS * size
+        last[:] = p, bends, np.where(near & (bend > 0), missing / bend, 0.0)
         # Seen through φ′ the equation is nearly linear, so Newton's method needs few steps.
-        value = np.where(exact, 0.0, generator.gradient(mean) - target)
-        return value, generator.curvature(mean) * (dual.curvature(moved) @ shares)
+        value = np.where(near, 0.0, generator.gradient(mean) - target)
+        return value, generator.curvature(mean) * bend
 
     margin = (high - target) / 16  # The root may be an end of the bracket, which is open.
-    return solve_increasing(
+    solve_increasing(
         residual,
-        np.minimum(target - natural @ shares, high),  # Exact if g were linear.
+        np.minimum(target - shares @ natural, high),  # Exact if g were linear.
         np.maximum(target - margin, dual.domain.low + spread),
         np.minimum(high + margin, dual.domain.high),
     )
-
-
-def _row_maxima(table: Array) -> Array:
-    # NumPy is slow to reduce along a short last axis.
-    return reduce(np.maximum, table.T) if table.shape[1] <= 16 else table.max(axis=1)
+    p, bends, rest = last
+    return np.minimum(
+        np.maximum(p + np.where(rest == 0, 0.0, bends) * rest, domain.low), domain.high
+    )
 
 
 def check_marginal(generator: Separable, empirical: Array, weights_z: Array) -> None:

@@ -16,7 +16,7 @@ from expfam_bregman.engine.driver import Run, iterate, settled, warn_unconverged
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.engine.threads import ordered_map
 from expfam_bregman.latent import starts
-from expfam_bregman.latent.columns import quantile_cuts
+from expfam_bregman.latent.describe import quantile_cuts
 
 _RACE_ROWS = 5_000
 

@@ -2,14 +2,14 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import logsumexp
 from sklearn.base import BaseEstimator, DensityMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from expfam_bregman._types import Array, Seed
 from expfam_bregman.convex.divergence import Divergence
@@ -19,13 +19,16 @@ from expfam_bregman.convex.standard import standard_form
 from expfam_bregman.engine import checks
 from expfam_bregman.engine.driver import warn_unconverged
 from expfam_bregman.engine.progress import Progress
-from expfam_bregman.latent import columns, starts
+from expfam_bregman.latent import scores, starts
 from expfam_bregman.latent.alternate import Settings
 from expfam_bregman.latent.backward import project_backward
-from expfam_bregman.latent.columns import Discrete
+from expfam_bregman.latent.columns import Coder, Column, Discrete
+from expfam_bregman.latent.describe import DEGREES, describe_all
 from expfam_bregman.latent.grids import Grid, default_bandwidth
 from expfam_bregman.latent.model import NonNegativeSquare, as_separable
+from expfam_bregman.latent.raw import Raw, as_numbers
 from expfam_bregman.latent.refine import Checked
+from expfam_bregman.latent.scores import by_blocks
 from expfam_bregman.latent.solver import SHARE
 from expfam_bregman.latent.tabular import GRID_TOL, Basis, Table, doubts, fit_table
 
@@ -119,11 +122,14 @@ class LatentBregman(DensityMixin, BaseEstimator):
     def fit(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to an array or data frame. A weight counts as that many copies of its row."""
         self.divergence_ = _fitted_divergence(self.divergence)
-        frame = self._frame(X, reset=True)
-        weights = checks.check_weights(sample_weight, len(frame))
-        weights = np.ones(len(frame)) if weights is None else weights
-        counted = frame if weights.all() else frame[weights > 0]
-        table = self._table(counted, weights[weights > 0])
+        raw = Raw.read(self, X, reset=True)
+        raw.require_complete()
+        weights = checks.check_weights(sample_weight, raw.shape[0])
+        weights = np.ones(raw.shape[0]) if weights is None else weights
+        counted = weights > 0
+        self.columns_ = self._describe(raw.where(counted), weights[counted])
+        coder = Coder(self.columns_, raw, None if counted.all() else ~counted)
+        table = self._table(by_blocks(coder.codes, raw.shape, self.n_jobs), weights)
         with Progress("LatentBregman", self.verbose) as progress:
             fit = self._solve(table, progress)
         state, n_classes = fit.run.state, table.n_classes
@@ -141,10 +147,10 @@ class LatentBregman(DensityMixin, BaseEstimator):
         if not self._is_kl():
             self._keep_histogram(table, fit)
 
-        memberships = self._memberships(self._encode(frame, lenient=weights == 0))
-        self.labels_ = memberships.argmax(axis=1)
-        self.log_likelihood_ = float(weights[weights > 0] @ self._log_density(counted))
-        self._profile(counted, (memberships * (weights / weights.max())[:, None])[weights > 0])
+        self.labels_ = self._by_blocks(self._labels, coder)
+        densities = self._by_blocks(self._log_density, coder)
+        self.log_likelihood_ = float(weights[counted] @ densities[counted])
+        self._profile(coder, weights / weights.max())
         self._warn(table, fit, order)
         return self
 
@@ -153,15 +159,15 @@ class LatentBregman(DensityMixin, BaseEstimator):
 
     def predict(self, X: Any) -> Array:
         """The class with the largest membership, of shape (n,)."""
-        return self.predict_proba(X).argmax(axis=1)
+        return self._by_blocks(self._labels, self._coder(X))
 
     def predict_proba(self, X: Any) -> Array:
         """Memberships by the backward projection, (n, n_components). Under KL, Bayes' rule."""
-        return self._memberships(self._encode(self._frame(X)))
+        return self._by_blocks(self._memberships, self._coder(X))
 
     def score_samples(self, X: Any) -> Array:
         """The log-density of each row in the data's units. Outside KL it is constant on bins."""
-        return self._log_density(self._frame(X))
+        return self._by_blocks(self._log_density, self._coder(X))
 
     def density(self, X: Any) -> Array:
         """The fitted density of each row, which sums and integrates to one."""
@@ -169,11 +175,11 @@ class LatentBregman(DensityMixin, BaseEstimator):
 
     def score(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> float:
         """The mean log-density, which unlike ``objective_`` compares across divergences."""
-        scores = self.score_samples(X)
-        weights = checks.check_weights(sample_weight, len(scores))
+        logs = self.score_samples(X)
+        weights = checks.check_weights(sample_weight, len(logs))
         if weights is None:
-            return float(scores.mean())
-        return float(np.average(scores[weights > 0], weights=weights[weights > 0]))
+            return float(logs.mean())
+        return float(np.average(logs[weights > 0], weights=weights[weights > 0]))
 
     def summary(self) -> pd.DataFrame:
         """For each class its weight, its means of numeric columns and its shares of text levels."""
@@ -204,45 +210,20 @@ class LatentBregman(DensityMixin, BaseEstimator):
         function = self.features if callable(self.features) else None
         return Basis(self.columns_, function, *self._standard)
 
-    def _frame(self, X: Any, reset: bool = False) -> pd.DataFrame:
-        if not reset:
-            check_is_fitted(self)
-        checks.refuse_lazy(X, "LatentBregman")
-        if np.ma.isMaskedArray(X):
-            X = np.ma.filled(X.astype(object), np.nan)
-        keep = isinstance(X, pd.DataFrame) and X.size > 0
-        options = (
-            {"skip_check_array": True} if keep else {"dtype": None, "ensure_all_finite": False}
-        )
-        if isinstance(X, list):  # NumPy would turn the numbers beside any text into text.
-            X = np.array(X, dtype=object)
-        frame = pd.DataFrame(validate_data(self, X, reset=reset, **options)).infer_objects()
-        frame.columns = getattr(self, "feature_names_in_", range(frame.shape[1]))
-        columns.check_complete(frame)
-        return frame
+    def _coder(self, X: Any) -> Coder:
+        check_is_fitted(self)
+        return Coder(self.columns_, Raw.read(self, X, reset=False))
 
-    def _encode(self, frame: pd.DataFrame, lenient: Array | None = None) -> Array:
-        """Codes of shape (n, d). In ``lenient`` rows, an unseen level counts as the first."""
-        codes = np.empty(frame.shape, order="F")
-        for j, column in enumerate(self.columns_):
-            codes[:, j] = column.encode(frame.iloc[:, j], lenient)
-        return codes
-
-    def _table(self, frame: pd.DataFrame, weights: Array) -> Table:
-        generator, function = self._generator(), callable(self.features)
-        n_classes = checks.check_count(self.n_components, "n_components")
-        if not function:
-            checks.check_choice(self.features, "features", ("auto", *columns.DEGREES))
+    def _describe(self, raw: Raw, weights: Array) -> tuple[Column, ...]:
+        if not (function := callable(self.features)):
+            checks.check_choice(self.features, "features", ("auto", *DEGREES))
         for name in ("degree", "n_nodes"):
             if getattr(self, name) is not None:
                 checks.check_count(getattr(self, name), name)
-        smoothing = self.smoothing
-        if smoothing is None:
-            smoothing = 1e-6 if generator.domain.contains(0.0) else 0.2
         # With one column, a class of four cosines could take two bumps for itself.
-        lone_cosine = self.degree is None and self.features == "cosine" and frame.shape[1] == 1
-        self.columns_ = columns.describe_all(
-            frame,
+        lone_cosine = self.degree is None and self.features == "cosine" and raw.shape[1] == 1
+        return describe_all(
+            raw,
             weights / weights.max(),
             self.discrete,
             self.bounds,
@@ -250,12 +231,18 @@ class LatentBregman(DensityMixin, BaseEstimator):
             degree=2 if lone_cosine else self.degree,
             may_be_unbounded=self._is_kl() and not function,
         )
-        codes, shares = starts.collapse(self._encode(frame), weights)
-        starts.require_distinct(len(codes), n_classes, len(frame))
-        self._standard: tuple[Any, Any] = (0.0, 1.0)
-        if function:
-            self._standard = starts.moments_of_columns(self._basis()(codes)[:, 1:], shares)
+
+    def _table(self, codes: Array, weights: Array) -> Table:
+        generator, smoothing = self._generator(), self.smoothing
+        n_classes = checks.check_count(self.n_components, "n_components")
+        if smoothing is None:
+            smoothing = 1e-6 if generator.domain.contains(0.0) else 0.2
         smoothing = checks.check_number(smoothing, "smoothing", SHARE)
+        codes, shares = starts.collapse(codes, weights)
+        starts.require_distinct(len(codes), n_classes, np.count_nonzero(weights))
+        self._standard: tuple[Any, Any] = (0.0, 1.0)
+        if callable(self.features):
+            self._standard = starts.moments_of_columns(self._basis()(codes)[:, 1:], shares)
         return Table(codes, shares, self._basis(), generator, n_classes, smoothing, self.n_nodes)
 
     def _solve(self, table: Table, progress: Progress) -> Checked:
@@ -276,44 +263,51 @@ class LatentBregman(DensityMixin, BaseEstimator):
         heights = np.maximum(heights, min(table.smoothing, 1e-6) * heights.mean())
         self._heights = heights / (heights @ self._grid.weights)
 
+    def _by_blocks(self, function: Callable[[Coder, slice], Array], coder: Coder) -> Array:
+        return by_blocks(partial(function, coder), coder.shape, self.n_jobs)
+
     def _natural(self, codes: Array) -> Array:
-        """θ − φ′(q₀), computed in blocks so that the features of all rows never exist at once."""
-        basis, blocks = self._basis(), np.array_split(codes, len(codes) // 2**15 + 1)
-        return np.concatenate([basis(block) @ self.multipliers_.T for block in blocks])
+        """θ − φ′(q₀), with a row for each class."""
+        return self.multipliers_ @ self._basis()(codes).T
 
-    def _memberships(self, codes: Array) -> Array:
-        level = np.ones(len(codes))
-        if self._grid is not None:
-            level = self._empirical[self._grid.locate(codes)]
-            level = np.maximum(level, self._empirical[self._empirical > 0].min())
-        even = np.ones(len(self.weights_))
-        p = np.abs(project_backward(self._generator(), self._natural(codes), level, even))
-        return p / (p @ even)[:, None]
+    def _labels(self, coder: Coder, rows: slice) -> Array:
+        if self._generator().domain.low < 0:  # A membership is then the size of a signed cell.
+            return self._memberships(coder, rows).argmax(axis=1)
+        return scores.labels(self._natural(coder.codes(rows)))
 
-    def _log_density(self, frame: pd.DataFrame) -> Array:
-        codes = self._encode(frame)
+    def _memberships(self, coder: Coder, rows: slice) -> Array:
+        natural = self._natural(codes := coder.codes(rows))
         if self._grid is None:
-            scores = logsumexp(self._natural(codes), axis=1) + self._basis().log_prior(codes)
-            scores -= self._log_mass + np.log(len(self.weights_))
+            return scores.memberships(natural)
+        level = np.maximum(self._empirical, self._empirical[self._empirical > 0].min())
+        even = np.ones(len(natural))
+        p = project_backward(self._generator(), natural.T, level[self._grid.locate(codes)], even)
+        return np.abs(p) / (np.abs(p) @ even)[:, None]
+
+    def _log_density(self, coder: Coder, rows: slice) -> Array:
+        codes = coder.codes(rows)
+        if self._grid is None:
+            logs = scores.log_totals(self._natural(codes)) + self._basis().log_prior(codes)
+            logs -= self._log_mass + np.log(len(self.weights_))
         else:
             with np.errstate(divide="ignore"):
-                scores = np.log(self._heights[self._grid.locate(codes)])
-        for j, column in enumerate(self.columns_):
-            scores -= column.log_width(frame.iloc[:, j])
-        return scores
+                logs = np.log(self._heights[self._grid.locate(codes)])
+        return logs - coder.log_volumes(rows)
 
-    def _profile(self, frame: pd.DataFrame, mass: Array) -> None:
-        mass = mass / np.maximum(mass.sum(axis=0), np.finfo(float).tiny)
+    def _profile(self, coder: Coder, weights: Array) -> None:
+        mass = self._by_blocks(self._memberships, coder).T * weights
+        mass /= np.maximum(mass.sum(axis=1, keepdims=True), np.finfo(float).tiny)
         self._profile_names, parts = [], []
-        for j, column in enumerate(self.columns_):
+        for column, values, numbers in zip(
+            self.columns_, coder.raw.values, coder.numbers, strict=True
+        ):
             if isinstance(column, Discrete) and column.is_text:
-                codes = column.encode(frame.iloc[:, j]).astype(int)
+                codes = np.nan_to_num(numbers).astype(int)
                 self._profile_names += [f"{column.name}={level}" for level in column.levels]
-                shares = [np.bincount(codes, own, column.n_levels) for own in mass.T]
-                parts.append(np.round(shares, 12))
+                parts.append(np.round([np.bincount(codes, m, column.n_levels) for m in mass], 12))
             else:
                 self._profile_names.append(str(column.name))
-                parts.append(frame.iloc[:, j].to_numpy(dtype=float) @ mass)
+                parts.append(mass @ as_numbers(values, column.name))
         self._profiles = np.column_stack(parts)
 
     def _warn(self, table: Table, fit: Checked, order: Array) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from numpy.polynomial.legendre import leggauss
@@ -11,6 +12,7 @@ from expfam_bregman._types import Array
 
 MAX_CELLS = 2**24
 MAX_ENTRIES = 2**27
+_rule = cache(leggauss)
 
 
 class GridTooLarge(ValueError):
@@ -48,15 +50,17 @@ class Panels:
 
     @property
     def nodes(self) -> Array:
-        along = (leggauss(self.order)[0] + 1) / 2
+        along = (_rule(self.order)[0] + 1) / 2
         return (self.edges[:-1, None] + np.outer(np.diff(self.edges), along)).ravel()
 
     @property
     def weights(self) -> Array:
-        return np.outer(np.diff(self.edges), leggauss(self.order)[1] / 2).ravel()
+        return np.outer(np.diff(self.edges), _rule(self.order)[1] / 2).ravel()
 
     def locate(self, values: Array) -> Array:
-        return np.searchsorted(self.edges[1:-1], values, side="right")
+        """Bins are even, so arithmetic finds them."""
+        n, (low, high) = len(self.edges) - 1, self.edges[[0, -1]]
+        return np.clip((values - low) * (n / (high - low)), 0, n - 1).astype(np.intp)
 
     def refined(self) -> "Panels":
         """Half as many panels again, which are narrower and reach further past open ends."""

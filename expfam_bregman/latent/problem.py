@@ -13,6 +13,8 @@ from expfam_bregman.latent.boundary import boundary_error, escape, pressed
 from expfam_bregman.latent.classes import ClassFeatures
 from expfam_bregman.latent.model import AdditiveModel
 
+_EPS = float(np.finfo(float).eps)
+
 
 class Model(Protocol):
     """What the forward side offers. :class:`AdditiveModel` documents both methods."""
@@ -50,7 +52,7 @@ class Problem:
     model: Model
     rows: AdditiveModel
     empirical: Array
-    pseudo: Array | float = 0.0
+    pseudo: Array | None = None
 
     @classmethod
     def on_table(cls, model: AdditiveModel, empirical: Array, smoothing: float) -> "Problem":
@@ -90,18 +92,22 @@ class Problem:
         cumulant, moments = self.model.summary(multipliers)
         if cumulant == np.inf:
             return State(multipliers, np.inf, moments, moments, np.inf, 0.0)
+        target, gained, spent = self.expect(multipliers)
+        if self.pseudo is not None:
+            target, spent = target + self.pseudo, spent + float(self.pseudo @ multipliers)
+        residual = float((np.abs(target - moments) / self.scale).max())
+        rounding = 4 * _EPS * (abs(cumulant) + abs(gained) + abs(spent))
+        return State(multipliers, cumulant + gained - spent, moments, target, residual, rounding)
+
+    def expect(self, multipliers: Array) -> tuple[Array, float, float]:
+        """The moments of the backward projection p, and Σ w·φ(p) − Σ w·p·θ as two terms."""
         rows, (natural, p) = self.rows, self.backward(multipliers)
-        mass = rows.weights * p.ravel()
-        terms = [
-            cumulant,
-            rows.weights @ rows.generator.value(p).ravel(),
-            -mass @ natural.ravel(),
-            -np.sum(self.pseudo * multipliers),
-        ]
-        target = rows.design.moments(mass) + self.pseudo
-        residual = float(np.max(np.abs(target - moments) / self.scale))
-        rounding = 4 * np.finfo(float).eps * float(np.abs(terms).sum())
-        return State(multipliers, float(sum(terms)), moments, target, residual, rounding)
+        mass, values = rows.weights * (p := p.ravel()), rows.generator.value(p)
+        return (
+            rows.design.moments(mass),
+            float(rows.weights @ values),
+            float(mass @ natural.ravel()),
+        )
 
     def divergence_to_q0(self, state: State) -> float:
         """B(q; q₀), the score of the latent minimum Bregman rule."""
@@ -131,7 +137,7 @@ class Problem:
             room, np.abs(change), out=np.full(change.shape, np.inf), where=change != 0
         )
         p = level + change * np.minimum(1.0, 0.999 * reach.min(axis=1, keepdims=True))
-        return rows.moments(p) + self.pseudo
+        return rows.moments(p) + (0.0 if self.pseudo is None else self.pseudo)
 
     def random_shares(self, rng: np.random.Generator) -> Array:
         """Unequal memberships that vary along a random combination of the features.

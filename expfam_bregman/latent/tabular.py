@@ -15,12 +15,20 @@ from expfam_bregman.engine.progress import Progress
 from expfam_bregman.latent import grids
 from expfam_bregman.latent.alternate import Restarts, Settings, alternate, finish, resume, search
 from expfam_bregman.latent.classes import ClassFeatures
-from expfam_bregman.latent.columns import Column, Continuous, Discrete, quantile_cuts
-from expfam_bregman.latent.factorised import Factor, FactorisedModel, GaussianFactor, GridFactor
+from expfam_bregman.latent.columns import Column, Continuous, Discrete
+from expfam_bregman.latent.describe import quantile_cuts
+from expfam_bregman.latent.factorised import (
+    Factor,
+    FactorisedModel,
+    GaussianFactor,
+    GridFactor,
+    LevelsFactor,
+)
 from expfam_bregman.latent.grids import Grid, Levels, Panels
 from expfam_bregman.latent.model import AdditiveModel
 from expfam_bregman.latent.problem import Problem, State
 from expfam_bregman.latent.refine import Checked, Refinement, refine
+from expfam_bregman.latent.sample import Sample
 from expfam_bregman.latent.starts import moments_of_columns, seeded_shares, subsample
 
 GRID_TOL = 1e-4
@@ -47,7 +55,12 @@ class Basis:
         """Shape (n, 1 + m), with the constant first."""
         pairs = list(zip(self.columns, codes.T, strict=True))
         if self.function is None:
-            return np.column_stack([np.ones(len(codes)), *(c.expand(v) for c, v in pairs)])
+            h, first = np.empty((1 + sum(c.width for c in self.columns), len(codes))), 1
+            h[0] = 1.0
+            for column, own in pairs:
+                for feature in column.expand(own):
+                    h[first], first = feature, first + 1
+            return h.T
         values = np.asarray(self.function(np.column_stack([c.decode(v) for c, v in pairs])), float)
         if values.ndim != 2 or len(values) != len(codes) or not np.isfinite(values).all():
             raise ValueError(
@@ -58,13 +71,14 @@ class Basis:
 
     def log_prior(self, codes: Array) -> Array:
         """log q₀(y): standard normal along an unbounded column, and uniform along any other."""
-        total = np.zeros(len(codes))
+        total, level = np.zeros(len(codes)), 0.0
         for column, values in zip(self.columns, codes.T, strict=True):
-            if isinstance(column, Discrete):
-                total -= np.log(column.n_levels)
+            if isinstance(column, Discrete) or column.bounded:
+                level += math.log(column.n_levels if isinstance(column, Discrete) else 2)
             else:
-                total -= np.log(2) if column.bounded else (values**2 + np.log(2 * np.pi)) / 2
-        return total
+                total += values * values
+                level += math.log(2 * math.pi) / 2
+        return -0.5 * total - level
 
 
 @dataclass(frozen=True)
@@ -97,7 +111,7 @@ class Table:
             factors.extend(self._factor(j, level) for j in range(self.codes.shape[1]))
         model = FactorisedModel(factors, self.n_classes)
         pseudo = self.smoothing * model.summary(np.zeros(self._rows.n_features))[1]
-        return Problem(model, self._rows, (1 - self.smoothing) * self.shares, pseudo)
+        return Sample(model, self._rows, (1 - self.smoothing) * self.shares, pseudo)
 
     def gridded_problem(self, level: int, bandwidth: float) -> Problem:
         """Under any divergence: a smoothed histogram on one grid."""
@@ -142,7 +156,7 @@ class Table:
 
     @cached_property
     def _rows(self) -> AdditiveModel:
-        features = ClassFeatures(self.basis(self.codes), self.n_classes)
+        features = ClassFeatures(np.ascontiguousarray(self.basis(self.codes)), self.n_classes)
         rows = AdditiveModel(features, self.generator, add_constant=False)
         log_prior = self.basis.log_prior(self.codes) - np.log(self.n_classes)
         rows.natural0 = np.repeat(log_prior, self.n_classes)
@@ -151,15 +165,16 @@ class Table:
     def _factor(self, j: int, level: int) -> Factor:
         column = self.basis.columns[j]
         if isinstance(column, Discrete):
-            nodes = np.arange(column.n_levels)
-            return GridFactor(column.expand(nodes).astype(float), np.ones(len(nodes)))
+            if column.is_saturated:
+                return LevelsFactor(column.width)
+            return GridFactor(column.expand(np.arange(column.n_levels)).T, np.ones(column.n_levels))
         if not column.bounded:
             return GaussianFactor()
         # Half of the panels are even, and half follow the data.
         n_panels = max(2, (self.n_nodes or 192) // 16)
         cuts = quantile_cuts(self.codes[:, j], self.shares, n_panels)
         grid = Grid((Panels(np.union1d(np.linspace(-1, 1, n_panels + 1), cuts), 8),)).refined(level)
-        return GridFactor(column.expand(grid.points[:, 0]), grid.weights)
+        return GridFactor(column.expand(grid.points[:, 0]).T, grid.weights)
 
 
 def fit_table(
