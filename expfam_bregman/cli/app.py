@@ -15,6 +15,7 @@ import os
 import shutil
 import sys
 import tempfile
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -26,6 +27,7 @@ import typer
 import expfam_bregman as eb
 from expfam_bregman.cli.output import tell
 
+_START_UP = 3  # Seconds, within which the imports are done.
 # Each command, and the module of this package that has a function of that name.
 COMMANDS = {
     "demo": "demo",
@@ -72,7 +74,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _spare_the_collector() -> None:
     """A quarter of a small fit would go to searching the imported libraries for garbage."""
+    gc.disable()
     gc.set_threshold(20_000, 50, 100)
+    timer = threading.Timer(_START_UP, gc.enable)
+    timer.daemon = True
+    timer.start()
     atexit.register(gc.freeze)
 
 

@@ -4,8 +4,9 @@ import re
 import shlex
 import unicodedata
 from collections import Counter
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -14,36 +15,38 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from expfam_bregman._types import Array
-from expfam_bregman.cli.formats import SAMPLE
-from expfam_bregman.cli.layout import Sheet, line_range
+from expfam_bregman.cli import identifiers
+from expfam_bregman.cli.grid import SAMPLE
+from expfam_bregman.cli.header import line_range
+from expfam_bregman.cli.identifiers import DATES, HEAD, IDENTIFIERS
 from expfam_bregman.cli.notation import (
+    AMBIGUOUS,
     ANY_NUMBER,
-    DATE,
     NOTATIONS,
+    PADDED,
     SPREADSHEET_ERROR,
-    Notation,
     are_like,
     is_like,
     mask,
 )
+from expfam_bregman.cli.sheet import Sheet
 
-IDENTIFIERS, DATES = "holds identifiers", "holds dates or times"
-_ID_NAME = r"(.* )?(id|uuid|identifier)|id .*|row ?names?|unnamed \d+|index level \d+|zip( ?code)?"
-# These may as well name a measurement, so they count only if no value repeats.
-_SERIAL_NAME = r"(.* )?(index|no|nr|key|row|obs|case|record|subject|patient|respondent)"
-_DATE_NAME = r"(.* )?(date|datetime|datum|timestamp)|date .*"
 _FAILED_NUMBER = rf"[^#]*[0-9０-９][-)]?|{SPREADSHEET_ERROR}|-?inf(inity)?"
 _ORDINAL = r"\d+(st|nd|rd|th)"
 
 
+@cache
+def _codes(missing: tuple[str, ...]) -> list[float]:
+    """The numbers that stand for a gap, however they are written."""
+    return [float(m.replace(",", ".")) for m in missing if is_like(r"-?\d+([.,]\d+)?", m)]
+
+
 @dataclass(frozen=True)
 class Column:
-    """Column ``index`` of a sheet. ``missing`` are the texts that stand for a gap."""
+    """Column ``index`` of a sheet."""
 
     sheet: Sheet
     index: int
-    notation: Notation
-    missing: tuple[str, ...]
 
     @property
     def name(self) -> str:
@@ -57,7 +60,7 @@ class Column:
     def _is_typed(self) -> bool:
         """Whether the file stores numbers, and not their text."""
         kind = self._stored.type
-        tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean
+        tests = pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean
         return any(test(kind) for test in tests)
 
     @property
@@ -68,91 +71,90 @@ class Column:
     def text(self) -> pa.Array:
         """The cells as text, with null for a gap."""
         try:
-            cells = self._stored.cast(pa.large_string())
+            cells = self.sheet.text(self.index)
         except pa.ArrowException:
             raise ValueError(
                 f"Column {self.name!r} has the type {self._stored.type}, which is neither numbers "
                 f"nor labels. Leave it out with --drop {shlex.quote(self.name)}."
             ) from None
-        gaps = pc.is_in(cells, pa.array(self.missing, cells.type))
+        gaps = pc.is_in(cells, pa.array(self.sheet.missing, cells.type))
         return pc.if_else(gaps, None, cells) if gaps.true_count else cells
 
     @cached_property
-    def _values(self) -> Array:
+    def _encoded(self) -> pa.DictionaryArray:
+        return self.text.dictionary_encode()
+
+    @property
+    def _distinct(self) -> pa.Array:
+        return self._encoded.dictionary
+
+    @cached_property
+    def _parsed(self) -> Array:
         """The number in each cell, or NaN."""
         if self._is_typed:
-            values = self._stored.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        elif are_like("true|false", self.text[:SAMPLE]).any():
-            values = np.select([are_like(w, self.text) for w in ("false", "true")], [0, 1], np.nan)
+            cells = self._stored
+            floats = cells if cells.type == pa.float64() else cells.cast(pa.float64(), safe=False)
+            return floats.to_numpy(zero_copy_only=False)
+        first, notation = self.text[:SAMPLE].drop_null(), self.sheet.notation
+        if np.isfinite(notation.parse(first)).all():
+            return notation.parse(self.text)
+        # Words repeat, so each is looked at once.
+        if are_like("true|false", first).any():
+            truths = [are_like(word, self._distinct) for word in ("false", "true")]
+            values = np.select(truths, [0, 1], np.nan)
         else:
-            values = self.notation.parse(self.text)
-        codes = [float(m.replace(",", ".")) for m in self.missing if is_like(r"-?\d+([.,]\d+)?", m)]
-        return np.where(np.isin(values, codes), np.nan, values) if codes else values
+            values = notation.parse(self._distinct)
+        return pa.array(values).take(self._encoded.indices).to_numpy(zero_copy_only=False)
+
+    @cached_property
+    def _values(self) -> Array:
+        codes = _codes(self.sheet.missing)
+        return (
+            np.where(np.isin(self._parsed, codes), np.nan, self._parsed) if codes else self._parsed
+        )
 
     @cached_property
     def _unread(self) -> Array:
         """The rows whose cell is neither a gap nor a finite number."""
-        rows = np.flatnonzero(~np.isfinite(self._values))
-        if self._is_typed or not len(rows):
-            return rows[np.isinf(self._values[rows])]
-        cells = self.text.take(rows)
-        coded = np.isfinite(self.notation.parse(cells))
-        return rows[mask(cells.is_valid()) & ~coded]
+        if self._is_typed:
+            return np.isinf(self._parsed).nonzero()[0]
+        return np.flatnonzero(~np.isfinite(self._parsed) & mask(self.text.is_valid()))
 
     @cached_property
-    def _distinct(self) -> pa.Array:
-        return self.text.drop_null().unique()
+    def _head(self) -> "Column":
+        if self._is_typed or len(self._stored) <= HEAD:
+            return self
+        names, lines = [self.sheet.names[self.index]], self.sheet.lines[:HEAD]
+        cells = [self._stored[:HEAD]]
+        return Column(replace(self.sheet, names=names, columns=cells, lines=lines), 0)
 
     def reason_to_leave_out(self, by_values: bool) -> str | None:
         """Why the column is no variable. ``by_values`` lets a run of integers count as one."""
-        words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", self.name).strip()
         if pa.types.is_temporal(self._stored.type):
             return DATES
-        if not len(self._unread):
-            values = self._values[~np.isnan(self._values)]
-            if not len(values):
-                return "has no values"
-            if is_like(_DATE_NAME, words) and values.min() > 1000:
-                return DATES
-            return IDENTIFIERS if self._numbers_identify(values, words, by_values) else None
-        if self._is_typed:
-            return None
-        if are_like(DATE, self._distinct[:SAMPLE]).mean() > 0.5:
-            return DATES
-        if is_like(_ID_NAME, words):
-            return IDENTIFIERS
-        count, levels = len(self.text) - self.text.null_count, len(self._distinct)
-        rarely_repeated = levels == count >= 5 or levels > max(20, count / 2)
-        return IDENTIFIERS if by_values and rarely_repeated and self.holds_labels else None
-
-    def _numbers_identify(self, values: Array, words: str, by_values: bool) -> bool:
-        if is_like(_ID_NAME, words):
-            return not (values % 1).any()
-        if (values[:SAMPLE] % 1).any() or (values % 1).any():
-            return False
-        # Two digits are as often a padded month or hour.
-        if not self._is_typed and are_like(r"0\d\d+", self.text[:SAMPLE]).any():
-            return True
-        steps = np.diff(values)
-        if len(values) >= 5 and by_values and (steps == 1).all():
-            return True
-        # "patid" ends as "paid" does, so the values have to rise as well.
-        if len(values) >= 5 and is_like(".*id", words) and (steps > 0).all():
-            return True
-        unnamed = self.sheet.has_header and not self.sheet.names[self.index]
-        named = unnamed or is_like(_SERIAL_NAME, words)
-        complete = by_values and len(values) >= 20 and np.ptp(values) == len(values) - 1
-        return bool(named or complete) and len(np.unique(values)) == len(values)
+        name = self.sheet.names[self.index]
+        worded = next((column for column in (self._head, self) if len(column._unread)), None)
+        if worded:
+            if self._is_typed:
+                return None
+            cells = worded.text.drop_null()[:HEAD].to_pylist()
+            return identifiers.reason_in_text(name, cells, by_values and worded.holds_labels)
+        gaps = np.isnan(self._values)
+        values = self._values[~gaps] if gaps.any() else self._values
+        if not len(values):
+            return "has no values"
+        if reason := identifiers.reason_in_numbers(name, values, by_values):
+            return reason
+        padded = not self._is_typed and are_like(PADDED, self.text[:SAMPLE]).any()
+        return IDENTIFIERS if padded and not (values % 1).any() else None
 
     @cached_property
     def holds_labels(self) -> bool:
         """Whether the text is meant as labels, and is not numbers that failed to parse."""
         if self._is_typed or not len(self._unread):
             return False
-        bare = rf"\(?{ANY_NUMBER}[-)]?|-?inf(inity)?|true|false"
-        if are_like(bare, self._distinct).mean() >= 0.25 or (
-            are_like(bare, self.text).sum() >= 0.25 * (len(self.text) - self.text.null_count)
-        ):
+        bare = are_like(rf"\(?{ANY_NUMBER}[-)]?|-?inf(inity)?|true|false", self._distinct)
+        if bare.any() and max(bare.mean(), bare[self._encoded.indices.drop_null()].mean()) >= 0.25:
             return False
         # "$12" and "12 kg" are amounts; "Q1", "2nd" and "18-24" are labels.
         sample = self._distinct[:SAMPLE].to_pylist()
@@ -182,11 +184,18 @@ class Column:
             return pd.Categorical(values, categories=levels)
         if not as_written:
             self._refuse_stray_labels()
-        return self.words()
+        return self._words()
 
-    def words(self) -> Any:
+    def as_fitted(self, levels: Sequence[Any] | None) -> Any:
+        """The cells as a model with these levels saw them, whatever this file would suggest."""
+        if not any(isinstance(level, str) for level in levels or ()):
+            return self.numbers()
+        gaps = tuple(text for text in self.sheet.missing if text not in (levels or ()))
+        return replace(self, sheet=replace(self.sheet, missing=gaps))._words()
+
+    def _words(self) -> Any:
         """The cells as a pandas categorical of strings."""
-        labels = self.text.dictionary_encode().to_pandas().array
+        labels = self._encoded.to_pandas().array
         return labels.reorder_categories(sorted(labels.categories))
 
     def _refuse_stray_labels(self) -> None:
@@ -221,14 +230,14 @@ class Column:
     def _remedy(self) -> str:
         rows, lines = self._unread, self.sheet.lines
         unread = self.text.take(rows).unique()
-        fitting = [
-            n for n in NOTATIONS if n != self.notation and are_like(n.pattern, unread).mean() > 0.5
-        ]
+        others = (n for n in NOTATIONS if n != self.sheet.notation)
+        fitting = [n for n in others if are_like(n.pattern, unread).mean() > 0.5]
         if fitting:
-            # 1,234 is a decimal in one country and a thousand in another.
-            ambiguous = are_like(r"[-+]?\d{1,3}[.,]\d{3}", unread).all()
+            ambiguous = are_like(AMBIGUOUS, unread).all()
             options = [n.options or "--decimal '.'" for n in fitting[: 2 if ambiguous else 1]]
             return f"If that is how the file writes numbers, pass {' or '.join(options)}."
+        if are_like(rf"\({ANY_NUMBER}\)|{ANY_NUMBER}-", unread).all():
+            return "If that is how the file writes a negative number, put a minus sign in front."
         if len(unread) > 3 and len(rows) > np.isfinite(self._values).sum():
             return f"Keep only the number in each cell, or {self._as_labels()}"
         options = [f"--na {shlex.quote(cell)}" for cell in unread[:3].to_pylist()]

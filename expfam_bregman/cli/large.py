@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from expfam_bregman.cli.choice import read_table
 from expfam_bregman.cli.columns import Column
-from expfam_bregman.cli.layout import Sheet
+from expfam_bregman.cli.layout import binary_sheet
 from expfam_bregman.cli.npy import Npy
+from expfam_bregman.cli.sheet import Sheet
 from expfam_bregman.cli.source import Source
-from expfam_bregman.cli.table import Located, Table, as_fitted, read_table
+from expfam_bregman.cli.table import Located, Table
 from expfam_bregman.engine.memory import require_memory
 from expfam_bregman.engine.parquet import Parquet, Segment
 from expfam_bregman.engine.streams import Piece, Stream
@@ -35,12 +37,14 @@ def open_large(
         advice = "Without --drop-lines and --totals, it is read in pieces."
         require_memory(32 * n_cells, f"Reading {source.file}", advice)
         return None
-    head = read_table(replace(source, totals=False), extras, numeric, expected, _head(file))
+    sheet = _head(file, source)
+    head = read_table(replace(source, totals=False), extras, numeric, expected, sheet)
     levels = expected if isinstance(expected, Mapping) else {}
-    return LargeTable(head.frame, head.extras, head.keys, head.origins, file=file, levels=levels)
+    head = replace(head, lines=range(1, len(file) + 1))
+    return LargeTable(**vars(head), file=file, levels=levels)
 
 
-def _head(file: Parquet) -> Sheet:
+def _head(file: Parquet, source: Source) -> Sheet:
     """The first rows, and the first that hold a value of a column which is empty in those."""
     names, batches, lines = file.dataset.schema.names, [], [np.zeros(0, int)]
     empty, n_rows = {f.name for f in file.dataset.schema if not pa.types.is_null(f.type)}, 0
@@ -56,45 +60,42 @@ def _head(file: Parquet) -> Sheet:
         table = pa.concat_tables(batches, promote_options="permissive")
     except pa.ArrowException as error:
         raise ValueError(f"The files disagree on the type of a column: {error}") from None
-    columns = [column.combine_chunks() for column in table.columns]
-    return Sheet(names, columns, np.concatenate(lines), "row", not isinstance(file, Npy))
+    return binary_sheet(table, np.concatenate(lines), source)
 
 
 @dataclass(frozen=True)
 class _Recipe:
-    """Reads any rows as the head was read. ``origins`` are columns of a sheet without rows."""
+    """Reads any rows as the head was read. ``origins`` give each column's name in the file.
 
+    It is sent to workers, so ``sheet`` is the head's without its rows.
+    """
+
+    sheet: Sheet
     dtypes: Mapping[Any, Any]
     levels: Mapping[Any, Any]
     extras: Sequence[str]
-    keys: Sequence[str]
-    origins: Mapping[Any, Column]
+    origins: Mapping[Any, str]
+    keys: Sequence[str] = ()
 
     @property
     def needed(self) -> list[str]:
-        columns = (self.origins[name] for name in [*self.dtypes, *self.extras, *self.keys])
-        return list(dict.fromkeys(column.sheet.names[column.index] for column in columns))
+        return list(dict.fromkeys([*self.origins.values(), *self.keys]))
 
     def table(self, batch: pa.RecordBatch, first_row: int) -> Table:
         lines = np.arange(first_row, first_row + len(batch)) + 1
-        sheet = Sheet(batch.schema.names, batch.columns, lines, "row")
-
-        def column(name: Any) -> Column:
-            origin = self.origins[name]
-            index = sheet.names.index(origin.sheet.names[origin.index])
-            return replace(origin, sheet=sheet, index=index)
-
+        sheet = replace(self.sheet, names=batch.schema.names, columns=batch.columns, lines=lines)
+        columns = {name: Column(sheet, j) for j, name in enumerate(sheet.names)}
         try:
-            cells = {name: self._cells(name, column(name)) for name in self.dtypes}
-            extras = {name: column(name).numbers() for name in self.extras}
+            cells = {name: self._cells(name, columns[self.origins[name]]) for name in self.dtypes}
+            extras = {name: columns[self.origins[name]].numbers() for name in self.extras}
         except ValueError as error:
             raise Located(str(error)) from None
-        keys = {name: column(name).text.to_pandas() for name in self.keys}
-        return Table(pd.DataFrame(cells, copy=False), extras, pd.DataFrame({"row": lines, **keys}))
+        keys = [columns[name] for name in self.keys]
+        return Table(pd.DataFrame(cells, copy=False), extras, lines, sheet.unit, keys)
 
     def _cells(self, name: Any, column: Column) -> Any:
         dtype = self.dtypes[name]
-        cells = as_fitted(column, self.levels.get(name) or list(getattr(dtype, "categories", ())))
+        cells = column.as_fitted(self.levels.get(name) or list(getattr(dtype, "categories", ())))
         if isinstance(dtype, np.dtype) or not isinstance(cells, np.ndarray):
             return cells
         codes = pd.Series(cells).convert_dtypes()
@@ -116,23 +117,18 @@ class LargeTable(Table):
     levels: Mapping[Any, Any] = field(kw_only=True)
 
     @property
-    def lines(self) -> Any:
-        return range(1, len(self.file) + 1)
-
-    def _recipe(self, keys: Sequence[str]) -> _Recipe:
-        origins = {
-            name: replace(column, sheet=Sheet(column.sheet.names, [], np.zeros(0)))
-            for name, column in self.origins.items()
-        }
-        return _Recipe(dict(self.frame.dtypes), self.levels, list(self.extras), keys, origins)
+    def _recipe(self) -> _Recipe:
+        sheet = next(iter(self.origins.values())).sheet
+        empty = replace(sheet, columns=[], lines=np.zeros(0))
+        origins = {name: sheet.names[column.index] for name, column in self.origins.items()}
+        return _Recipe(empty, dict(self.frame.dtypes), self.levels, list(self.extras), origins)
 
     def pieces(self) -> Iterator[Table]:
-        recipe = self._recipe(list(self.keys)[1:])
+        recipe = replace(self._recipe, keys=[key.sheet.names[key.index] for key in self.keys])
         return (recipe.table(p.table, p.rows.start) for p in self.file.batches(recipe.needed))
 
     def whole(self, make: Callable[[Table], pd.DataFrame]) -> Any:
-        recipe = self._recipe([])
-        head = make(Table(self.frame, self.extras, self.keys))
+        recipe, head = self._recipe, make(self)
         return _Frames(self.file, recipe.needed, partial(recipe.frame, make), head.iloc[:0])
 
 

@@ -1,27 +1,26 @@
-"""How numbers, gaps and dates are written in cells."""
+"""How numbers and gaps are written in cells."""
 
 import re
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from expfam_bregman._types import Array
 
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "-nan", "NULL", "null")
+_NOT_AVAILABLE = ("NA", "na", "N/A", "N/a", "n/a", "#N/A", "<NA>")
+MISSING = ("", *_NOT_AVAILABLE, "NaN", "Nan", "nan", "NAN", "-nan", "NULL", "Null", "null")
 SPREADSHEET_ERROR = r"#(?:DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!|#+)"
 # A number in the notation of any country, loosely.
 ANY_NUMBER = r"[-+−]?(?:\d+(?:[.,'’ \xa0\u202f]\d+)*\.?|[.,]\d+)(?:[eE][-+]?\d+)?"
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DAY = (
-    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){1,2}|\d{4}[-/](?:0[1-9]|1[0-2])"
-    rf"|\d\d?[- .]+{_MONTH}(?:[- ,]+\d+)?|{_MONTH}[- ]+\d+(?:,? \d+)?"
-    rf"|\d{{4}}[- ]?(?:q[1-4]|{_MONTH})"
-)
-_TIME = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[ap]m)? ?(?:[a-z]{1,4}|[-+]\d\d:?\d\d)?"
-DATE = rf"(?:[a-z]{{3,9}},? )?(?:{_DAY})(?:[t, ]+{_TIME})?|{_TIME}"
+# 1,234 is a decimal in one country and a thousand in another.
+AMBIGUOUS = r"[-+−]?[1-9]\d{0,2}[.,]\d{3}"
+# A code, though two digits are as often a month or an hour.
+PADDED = r"0\d\d+"
 
+_PROBE = 16
 _NAMED_MARKS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _LOOKALIKES = {" ": " \xa0\u202f", "'": "'’"}
 
@@ -88,6 +87,7 @@ class Notation:
         """The value of each cell, or NaN where it is not a number."""
         if self == Notation():
             try:
+                _floats(cells[:_PROBE])  # Arrow goes on after a failure, and each one is slow.
                 return _floats(cells)
             except pa.ArrowInvalid:
                 pass
@@ -104,3 +104,17 @@ def _floats(cells: pa.Array) -> Array:
 
 
 NOTATIONS = [Notation(*marks) for marks in (".", ",", ".,", ",.", ". ", ", ", ".'")]
+
+
+def evident_notation(cells: pa.Array) -> Notation:
+    """The notation that the numbers among these cells leave no doubt of, or else the plain one.
+
+    >>> [evident_notation(pa.array(["1,250", cell])).options for cell in ("2,5", "1,000.5", "2")]
+    ["--decimal ','", "--thousands ','", '']
+    """
+    if not are_like(ANY_NUMBER, cells.filter(~are_like(Notation().pattern, cells))).any():
+        return Notation()
+    fits = np.array([are_like(notation.pattern, cells) for notation in NOTATIONS])
+    numbers = fits.any(axis=0)
+    first = fits[:, numbers & ~are_like(AMBIGUOUS, cells)].all(axis=1).argmax()
+    return NOTATIONS[first] if fits[first, numbers].all() else Notation()

@@ -1,5 +1,6 @@
 """The options that say which table to read, and how."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
+    from expfam_bregman._types import Array
+    from expfam_bregman.cli.notation import Notation
     from expfam_bregman.cli.table import Table
 
 
@@ -38,7 +41,9 @@ class Source:
         list[str] | None,
         _option("--na", metavar="TEXT", help="Also count this cell as missing. Can be repeated."),
     ] = None
-    decimal: Annotated[str, _option("--decimal", metavar="MARK", help="The decimal mark.")] = "."
+    decimal: Annotated[
+        str | None, _option("--decimal", metavar="MARK", help="The decimal mark.")
+    ] = None
     thousands: Annotated[
         str, _option("--thousands", metavar="MARK", help="The mark between thousands, or 'space'.")
     ] = ""
@@ -75,6 +80,31 @@ class Source:
         """Whether it is Parquet or .npy data, which can be read in pieces."""
         return self.is_npy or self.file.suffix.lower() in (".parquet", ".pq") or self.file.is_dir()
 
+    @property
+    def notation(self) -> "Notation":
+        from expfam_bregman.cli.notation import Notation, mark
+
+        thousands = self.thousands and mark(self.thousands, "--thousands")
+        return Notation(mark(self.decimal or ".", "--decimal"), thousands)
+
+    @property
+    def missing(self) -> tuple[str, ...]:
+        """The texts that stand for a gap."""
+        from expfam_bregman.cli.notation import MISSING
+
+        return (*MISSING, *(text.strip() for text in self.na or ()))
+
+    def keeps(self, lines: "Array") -> "Array":
+        """Which of these lines ``--drop-lines`` does not name."""
+        kept = lines > 0
+        for part in filter(None, self.drop_lines.replace(" ", "").split(",")):
+            if not (span := re.fullmatch(r"(\d+)(?:-(\d+))?", part)):
+                raise ValueError(
+                    f"--drop-lines takes line numbers, as in 1-2,9; got {self.drop_lines!r}."
+                )
+            kept &= (lines < int(span[1])) | (lines > int(span[2] or span[1]))
+        return kept
+
     def read(
         self,
         *extras: str | None,
@@ -87,6 +117,6 @@ class Source:
         With ``numeric``, columns of labels are left out. ``expected`` are a fitted model's columns,
         or a mapping from them to their levels, with None for numbers.
         """
-        from expfam_bregman.cli.table import read_table
+        from expfam_bregman.cli.choice import read_table
 
         return read_table(self, [name for name in extras if name is not None], numeric, expected)

@@ -83,12 +83,14 @@ def family_for(specs: list[str], table: "Table") -> Any:
     if len(general) > 1:
         raise ValueError(f"Say which columns each --family is for, as in a,b={general[1]}.")
     parts, free = [], dict(table.frame.dtypes)
+    folded = {name.casefold(): name for name in free}
     for spec in specs:
         if spec in general:
             continue
         if not (match := re.fullmatch(f"(.+?)=({_SPEC})", spec)):
             raise ValueError(f"--family takes NAME or COLUMNS=NAME; got {spec!r}.")
         names = [match[1]] if match[1] in free else [name.strip() for name in match[1].split(",")]
+        names = [name if name in free else folded.get(name.casefold(), name) for name in names]
         for name in names:
             if free.pop(name, None) is None:
                 raise ValueError(f"--family names {name!r}, which is not a column left to model.")

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import pytest
 
 from expfam_bregman.cli import main
+from expfam_bregman.cli.source import Source
 
 
 class Outcome(NamedTuple):
@@ -27,3 +28,13 @@ def run(tmp_path, monkeypatch, capsys):
         return Outcome(main(shlex.split(line)), *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, *extras, name="data.csv", numeric=False, expected=None, **options):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return Source(path, **options).read(*extras, numeric=numeric, expected=expected)
+
+    return read

@@ -8,7 +8,6 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from expfam_bregman.cli import formats
 from expfam_bregman.cli.source import Source
 
 CLEAN = "visits,income,sex\n3,1234.5,male\n0,-7.25,female\n12,987.0,female\n,15.5,male\n1,2,male\n"
@@ -20,16 +19,6 @@ FRAME = pd.DataFrame(
     }
 )
 SEMICOLONS = CLEAN.replace(",", ";")
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, *extras, name="data.csv", numeric=False, expected=None, **options):
-        path = tmp_path / name
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return Source(path, **options).read(*extras, numeric=numeric, expected=expected)
-
-    return read
 
 
 def assert_clean(table):
@@ -58,6 +47,10 @@ def assert_clean(table):
         CLEAN.replace(",female", ',"female\n"'),
         CLEAN.replace("\n,", "\nNA,").replace("-", "−"),
         CLEAN + "16,2231.75,Total\n",
+        SEMICOLONS.replace(".", ","),
+        SEMICOLONS.replace(".", ",").replace("1234", "1.234"),
+        SEMICOLONS.replace(".", ",").replace("1234", "1\xa0234"),
+        CLEAN.replace("1234.5", '"1,234.5"'),
     ],
 )
 def test_ordinary_savings_give_the_clean_result(read, text):
@@ -67,17 +60,6 @@ def test_ordinary_savings_give_the_clean_result(read, text):
 @pytest.mark.parametrize(
     ("text", "message", "options"),
     [
-        (
-            SEMICOLONS.replace(".", ","),
-            "Line 2, column 'income' is '1234,5'.*--decimal ','",
-            {"decimal": ","},
-        ),
-        (CLEAN.replace("1234.5", '"1,234.5"'), "Line 2, .*--thousands ','", {"thousands": ","}),
-        (
-            SEMICOLONS.replace(".", ",").replace("1234", "1\xa0234"),
-            "--decimal ','",
-            {"decimal": ",", "thousands": "space"},
-        ),
         (
             CLEAN.replace("\n,", "\n#DIV/0!,"),
             "Line 5, column 'visits'.*--na '#DIV/0!'",
@@ -121,8 +103,7 @@ def test_one_column_with_or_without_a_header(read, text, name, values):
     pd.testing.assert_frame_equal(read(text).frame, pd.DataFrame({name: values}, dtype=float))
 
 
-@pytest.mark.parametrize("header", ["", "weight\n"])
-@pytest.mark.parametrize("last", ["4,0", "4"])
+@pytest.mark.parametrize(("header", "last"), [("", "4,0"), ("", "4"), ("weight\n", "4,0")])
 def test_decimal_commas_in_one_column_are_not_two_columns(read, header, last):
     text = f"{header}12,5\n3,25\n{last}\n"
     with pytest.raises(ValueError, match="--decimal ','"):
@@ -309,19 +290,6 @@ def test_an_estimators_error_names_the_line_of_the_file(read):
         raise ValueError("Needs counts: row 1, column 'y' is -2.")
 
 
-def test_plain_splitting_agrees_with_the_csv_module():
-    rng, compared = np.random.default_rng(0), 0
-    pieces = ["a", "1", ",", ",", "\n", " ", '"', ',"b",', ',"",']
-    for _ in range(400):
-        text = "".join(rng.choice(pieces, 8)) + "z"
-        if fast := formats._split(text.encode(), ","):
-            plain = formats.Grid.of(formats._records(io.StringIO(text), ","))
-            rows = [[grid.row(i) or [""] for i in range(len(grid))] for grid in (fast, plain)]
-            assert rows[0] == rows[1]
-            compared += 1
-    assert compared > 200
-
-
 @pytest.mark.parametrize("separator", [" ", "\t", ","])
 @pytest.mark.parametrize("names", ["12345", "edcba"])
 def test_row_names_as_r_writes_them(read, separator, names):
@@ -347,3 +315,22 @@ def test_value_counts_are_not_modelled_in_silence(read, capsys):
     assert "--weights count" in capsys.readouterr().err
     read("visits,count\n2,31\n2,20\n7,4\n")
     assert "--weights" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("cells", [["1,250", "2"], ["1,250", "2.5"], ["1,5", "1.250"]])
+def test_a_doubtful_notation_is_not_guessed(read, cells):
+    with pytest.raises(ValueError, match=r"Line 2, column 'y' is '1,.*pass --decimal ','"):
+        read("x;y\n" + "".join(f"3;{cell}\n" for cell in cells))
+
+
+def test_an_evident_notation_is_announced_and_can_be_overruled(read, capsys):
+    text = "x;y\n3;1,250\n3;1,2\n"
+    assert read(text).frame["y"].tolist() == [1.25, 1.2]
+    assert "as with --decimal ','" in capsys.readouterr().err
+    assert read(text, decimal=".", categorical=["y"]).frame["y"].tolist() == ["1,250", "1,2"]
+
+
+@pytest.mark.parametrize("cell", ["(7.25)", "7.25-"])
+def test_an_accountants_negative_is_not_offered_as_a_gap(read, cell):
+    with pytest.raises(ValueError, match="put a minus sign in front"):
+        read(CLEAN.replace("-7.25", cell))
