@@ -9,7 +9,7 @@ from expfam_bregman import plots
 from expfam_bregman.datasets import london_deaths
 from expfam_bregman.engine.blocks import Block
 from expfam_bregman.mixture.replicates import Replicator
-from expfam_bregman.mixture.selection import intervals
+from expfam_bregman.mixture.selection import intervals, scarcity
 
 pytestmark = pytest.mark.filterwarnings("ignore::expfam_bregman.SelectionWarning")
 
@@ -192,6 +192,54 @@ def test_a_handful_of_rows_is_not_split(shape):
     s = eb.select(np.random.default_rng(0).normal(size=shape), eb.Gaussian("tied"), random_state=0)
     assert s.n_components == 1
     assert "overfitted" in set(s.table["status"])
+
+
+def test_a_lead_that_few_rows_explain_does_not_win():
+    tables = [np.random.default_rng(seed).normal(size=(12, 2)) for seed in range(12)]
+    found = [select(X, eb.Gaussian("tied")) for X in tables]
+    assert sum(s.n_components > 1 for s in found) <= 1
+    overruled = [s for s in found if s.table["bic"].idxmin() > 0]
+    assert len(overruled) >= 3
+    for s in overruled:
+        assert s.table["status"][s.table["bic"].idxmin()] != "ok"
+
+
+def test_the_correction_is_that_of_multivariate_regression(rng):
+    n, d, k = 20, 3, 2
+    m = eb.Mixture(k, eb.Gaussian("tied"), random_state=0).fit(rng.normal(size=(n, d)))
+    p = k * d + d * (d + 1) / 2
+    bedrick_tsai = 2 * p * n / (n - k - d - 1) - 2 * p
+    assert scarcity.correction(m.model_, k) == pytest.approx(bedrick_tsai - 0.1 * p)
+
+
+def test_a_column_is_not_held_by_the_family_that_shaped_the_groups(rng):
+    z = rng.integers(3, size=12_000)
+    frame = pd.DataFrame({"poisson": rng.poisson(np.array([2, 9, 20])[z])})
+    frame["gamma"] = rng.gamma(3, np.array([60, 400, 100])[z])
+    frame["gaussian"] = rng.normal(np.array([50, 40, 65])[z], 8).round()
+    s = select(frame, n_components=range(2, 6))
+    assert (s.families, s.n_components) == ({name: name for name in frame}, 3)
+
+
+def test_first_looks_at_a_sample_lose_no_close_contest(rng):
+    X = rng.normal(size=(100_000, 2)) + np.array([[0, 0], [2, 1], [0, 3]])[np.arange(100_000) % 3]
+    s = select(X, n_components=range(2, 6))
+    assert (s.table["details"][0], s.n_components) == ("spherical", 3)
+    assert "sample" in set(s.table["search"])
+
+
+@pytest.mark.parametrize("family", [eb.Gaussian("diag"), eb.Gamma()])
+def test_rounded_and_exact_columns_with_gaps_match_scipy(family, rng):
+    X = np.c_[rng.gamma(9, 4, 600).round(), rng.gamma(9, 4, 600)]
+    X[::7, 0] = X[::11, 1] = np.nan
+    m = eb.Mixture(1, family).fit(X)
+    if family.name == "gamma":
+        law = stats.gamma(m.shapes_[0], scale=m.means_[0] / m.shapes_[0])
+    else:
+        law = stats.norm(m.means_[0], m.covariances_[0].diagonal() ** 0.5)
+    terms = np.c_[np.log(law.cdf(X + 0.5) - law.cdf(X - 0.5))[:, 0], law.logpdf(X)[:, 1]]
+    found = intervals.log_probabilities(m.model_, m.theta_, np.array([1.0, 0.0]), Block(X))
+    np.testing.assert_allclose(found[0], np.nansum(terms, axis=1))
 
 
 def test_six_rows_can_show_two_groups():

@@ -101,8 +101,7 @@ def select(
             watch=Watch(),
             checkpoint=saved,
         )
-        # Held-out likelihood forgives parameters about as AIC does.
-        contest = Contest(menu, counts, criterion.replace("held_out", "aic"), rules, progress)
+        contest = Contest(menu, counts, criterion, rules, progress)
         contest.run(X, per_row, candidates)
         places = _require_winner(contest)
         held_out = cross_validate(contest, places, n_folds) if n_folds else None
@@ -214,15 +213,15 @@ def _details(contest: Contest) -> dict[menus.Candidate, str]:
 
 
 def _table(contest: Contest, places: list[Place], held_out: Array | None) -> pd.DataFrame:
-    rows, details = [], _details(contest)
+    rows, details, state = [], _details(contest), contest.states()
     for entrant, k in places:
         entry, candidate = entrant.entries[k], entrant.candidate
         rows.append(
             {"family": candidate.name, "details": details[candidate], "n_components": k}
             | {name: value for name, value in entry.criteria.items() if name != "n"}
             | {"n_parameters": entry.n_parameters, "n_best": entry.outcome.n_best}
-            | {"n_starts": entry.outcome.n_starts, "status": entry.state}
-            | {"search": "full" if entry.thorough else "brief"}
+            | {"n_starts": entry.outcome.n_starts, "status": state(entry)}
+            | {"search": "full" if entry.thorough else "sample" if entry.shortfall else "brief"}
         )
     table = pd.DataFrame(rows)
     if held_out is not None:
@@ -262,8 +261,9 @@ def _remarks(contest: Contest, places: list[Place]) -> list[str]:
         remarks.append(f"{menus.settings(family)} was estimated, and counts as a parameter.")
     entries = [entrant.entries[count] for entrant, count in places]
     record = winner.entries[k].criteria[contest.criterion]
-    if any(e.state == OVERFITTED and e.criteria[contest.criterion] <= record for e in entries):
-        remarks.append('Fits marked "overfitted" have too few rows for so many components.')
+    state = contest.states()
+    if any(state(e) == OVERFITTED and e.criteria[contest.criterion] <= record for e in entries):
+        remarks.append('Fits marked "overfitted" have too few rows for so many parameters.')
     spikes = [e.outcome.collapsed for e in entries if e.criteria[contest.criterion] < record]
     repeats = contest.menu.variables.n_values < contest.menu.variables.survey.mass
     if piled := sorted({j for spike in spikes for j in np.flatnonzero(spike.any(0) & repeats)}):

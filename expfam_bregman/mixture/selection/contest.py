@@ -10,7 +10,15 @@ from expfam_bregman.engine.tables import open_table
 from expfam_bregman.mixture import fitting
 from expfam_bregman.mixture.selection import refine
 from expfam_bregman.mixture.selection.candidates import Candidate, Menu
-from expfam_bregman.mixture.selection.entrants import STATES, Entrant, Rules, run_jobs
+from expfam_bregman.mixture.selection.entrants import (
+    OVERFITTED,
+    SOUND,
+    STATES,
+    Entrant,
+    Entry,
+    Rules,
+    run_jobs,
+)
 
 Place = tuple[Entrant, int]
 
@@ -24,7 +32,12 @@ class Contest:
     def __init__(
         self, menu: Menu, counts: Sequence[int], criterion: str, rules: Rules, progress: Progress
     ) -> None:
-        self.menu, self.counts, self.criterion = menu, counts, criterion
+        self.menu, self.counts = menu, counts
+        # Held-out likelihood forgives parameters about as AIC does, and needs no help on few rows.
+        self.criterion, self._corrects = (
+            criterion.replace("held_out", "aic"),
+            criterion != "held_out",
+        )
         self.rules, self.progress = rules, progress
         self.entrants: dict[Candidate, Entrant] = {}
         self.refusals: dict[Candidate, str] = {}
@@ -47,8 +60,11 @@ class Contest:
         """Search and polish until the leader has converged and no first look could overtake it."""
         while places := self.places():
             leader, k = places[0]
-            if contenders := self._contenders():
-                self._enter(contenders, True)
+            contenders = self._contenders()
+            if sampled := [place for place in contenders if self._is_due(*place)]:
+                self.each(lambda place: place[0].catch_up(place[1]), sampled)
+            elif searched := [(e, j) for e, j in contenders if not e.entries[j].shortfall]:
+                self._enter(searched, True)
             elif k in leader.polished:
                 return
             else:
@@ -91,24 +107,49 @@ class Contest:
 
         def rank(place: Place) -> tuple[int, float, int]:
             entry = place[0].entries[place[1]]
-            value = round(entry.criteria[self.criterion], 6)
-            return STATES.index(entry.state), value, entry.n_parameters
+            return STATES.index(state(entry)), round(self._value(entry), 6), entry.n_parameters
 
-        entrants = self.entrants.values()
+        entrants, state = self.entrants.values(), self.states()
         return sorted(((e, k) for e in entrants for k in sorted(e.entries)), key=rank)
+
+    def states(self) -> Callable[[Entry], str]:
+        """Gives a fit's present state: it is overfitted if it leads only for lack of rows."""
+        entries = (
+            entry for entrant in self.entrants.values() for entry in entrant.entries.values()
+        )
+        sound = (entry for entry in entries if entry.state == SOUND)
+        leader = min(sound, key=lambda e: (self._corrected(e), self._value(e)), default=None)
+        record = self._value(leader) if leader else -np.inf
+        return lambda e: OVERFITTED if e.state == SOUND and self._value(e) < record else e.state
+
+    def _value(self, entry: Entry) -> float:
+        return entry.criteria[self.criterion]
+
+    def _corrected(self, entry: Entry) -> float:
+        return self._value(entry) + (entry.correction if self._corrects else 0.0)
 
     def _contenders(self) -> list[Place]:
         if not (places := self.places()):
             return []
         leader, best_k = places[0]
-        record = leader.entries[best_k].criteria[self.criterion]
+        record = self._corrected(leader.entries[best_k])
         following = next((k for k in self.counts if k > best_k), None)
         return [
             (entrant, k)
             for entrant, k in places
             if not entrant.entries[k].thorough
+            and (k == best_k or entrant.has_rows_for(k))
             and ((entrant, k) == (leader, following) or self._hope(entrant, k) < record + _DOUBT)
         ]
+
+    def _is_due(self, entrant: Entrant, k: int) -> bool:
+        """Whether a contender that was fitted to a sample is to meet all rows.
+
+        Once one more component has not paid, a larger count must be ahead as it stands.
+        """
+        smaller = (e for j, e in sorted(entrant.entries.items()) if j < k and e.state == SOUND)
+        values = [*map(self._value, smaller), self._value(entrant.entries[k])]
+        return entrant.entries[k].shortfall > 0 and min(values) in values[-2:]
 
     def _hope(self, entrant: Entrant, k: int) -> float:
         """The criterion that a full search might reach.
@@ -121,7 +162,8 @@ class Contest:
         smaller = _values(entrant, (j for j in self.counts if j < k))
         own = entry.criteria["log_likelihood"]
         gain = larger[0] - own if larger else abs(own - smaller[-1]) if smaller else np.inf
-        return entry.criteria[self.criterion] - 2 * max(gain, max(smaller, default=own) - own, 0.0)
+        gain = max(gain, max(smaller, default=own) - own, entry.shortfall)
+        return self._corrected(entry) - 2 * gain
 
 
 def _values(entrant: Entrant, counts: Iterable[int]) -> list[float]:

@@ -10,26 +10,22 @@ import numpy as np
 from expfam_bregman._types import Array
 from expfam_bregman.engine.blocks import Block, Source
 from expfam_bregman.engine.checkpoint import Checkpoint
-from expfam_bregman.engine.columns import Columns
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.engine.threads import ordered_map
-from expfam_bregman.families.emission import row_totals
-from expfam_bregman.families.negative_binomial import NegativeBinomial
-from expfam_bregman.families.poisson import Poisson
 from expfam_bregman.mixture import fitting
 from expfam_bregman.mixture.estimator import Mixture
 from expfam_bregman.mixture.fitted import information_criteria
 from expfam_bregman.mixture.merit import Judge
-from expfam_bregman.mixture.model import Model
 from expfam_bregman.mixture.race import Settings
 from expfam_bregman.mixture.replicates import given_total
-from expfam_bregman.mixture.search import Outcome
-from expfam_bregman.mixture.selection import intervals
+from expfam_bregman.mixture.search import Outcome, Search, sample_size
+from expfam_bregman.mixture.selection import intervals, scarcity
 from expfam_bregman.mixture.selection.candidates import Candidate
+from expfam_bregman.mixture.selection.totals import Total, total_of
 
 # From the best to the worst. A redundant fit has a component that is empty or repeats another.
 SOUND, OVERFITTED, REDUNDANT, COLLAPSED = STATES = ("ok", "overfitted", "redundant", "collapsed")
-_TOTAL_COMPONENTS = 6
+_GLANCE = 4096  # The rows of a first look at a large table.
 _BARRED = 1e4  # More than any fit gains for each row, and than a redundant one is charged.
 _THREADED_CELLS = 2000  # Smaller fits spend their time in Python, where threads only queue.
 
@@ -74,13 +70,19 @@ class Rules:
 
 @dataclass(frozen=True)
 class Entry:
-    """A fit of k components."""
+    """A fit of k components.
+
+    ``correction`` is what few rows add to any criterion. ``shortfall`` is the log-likelihood that
+    it may lack because it was fitted to a sample, and zero if it was not.
+    """
 
     outcome: Outcome
     thorough: bool
     state: str
     n_parameters: int
     criteria: dict[str, float]
+    correction: float
+    shortfall: float = 0.0
 
     @property
     def theta(self) -> Array:
@@ -104,6 +106,16 @@ class Entrant:
     def most_components(self) -> float:
         return fitting.distinct_rows(self.data.rows) if self.data.complete else np.inf
 
+    @cached_property
+    def _sample(self) -> Block:
+        data, rng = self.data, np.random.default_rng(self.rules.seed)
+        return self._rows.sample(_GLANCE, rng) if data.complete else data.rows
+
+    def glances(self, k: int) -> bool:
+        """Whether the table is so large that a first look takes only a sample."""
+        is_large = self._rows.n_rows > 2 * _GLANCE
+        return is_large and k > 1 and len(self._sample) >= sample_size(self.data.model, k)
+
     def settings(self, k: int, thorough: bool) -> Settings:
         """Log-likelihoods need only be good enough to rank. A first look settles for far less."""
         rules, n = self.rules, self.data.model.survey.n_observations
@@ -114,11 +126,25 @@ class Entrant:
 
     def search(self, k: int, thorough: bool) -> Outcome:
         rng = np.random.default_rng([self.rules.seed, k, thorough])
-        single = self._single.fit if k > 1 else None
-        search = fitting.prepare(self.data, self.settings(k, thorough or k == 1), rng, single)
+        settings, single = self.settings(k, thorough or k == 1), self._single.fit if k > 1 else None
+        if thorough or not self.glances(k):
+            search = fitting.prepare(self.data, settings, rng, single)
+        else:
+            rows, settings = self._sample, replace(settings, tol=0.2 / len(self._sample))
+            source = Source.of(rows, len(rows))
+            search = Search(self.data.model, source, rows, True, settings, rng, single)
         # A collapsed fit cannot win here, so even a real point mass must not hide a sound fit.
         search.judge.margin = _BARRED
         return search.run()
+
+    def climbed(self, outcome: Outcome, settings: Settings) -> Outcome:
+        """Where a fit gets to on all rows."""
+        rng = np.random.default_rng(self.rules.seed)
+        search = fitting.prepare(self.data, settings, rng, self._single.fit)
+        # A rate that was zero on a sample need not be on all rows.
+        model, theta = self.data.model, outcome.fit.theta
+        theta = model.pack(theta[..., 0], model.each("loosen", theta))
+        return replace(search.finish(theta), n_starts=outcome.n_starts, n_best=outcome.n_best)
 
     @cached_property
     def _single(self) -> Outcome:
@@ -129,22 +155,27 @@ class Entrant:
         entry = self.judged(
             self._single if k == 1 else self.search(k, thorough), thorough or k == 1
         )
+        if not thorough and self.glances(k):
+            # Each parameter is expected to lose half a unit on as many rows as it was fitted to.
+            ratio = self.data.model.survey.total / len(self._sample)
+            entry = replace(entry, shortfall=entry.n_parameters * ratio)
         earlier = self.entries.get(k, entry)
         lead = earlier.criteria["log_likelihood"] - entry.criteria["log_likelihood"]
         if earlier.state == SOUND and (lead > 0.1 or entry.state == COLLAPSED):
-            entry = replace(earlier, thorough=entry.thorough)
+            entry = replace(earlier, thorough=entry.thorough, shortfall=entry.shortfall)
         self.entries[k] = entry
+
+    def catch_up(self, k: int) -> None:
+        """Take a first look from its sample to all rows."""
+        outcome = self.climbed(self.entries[k].outcome, self.settings(k, False))
+        self.entries[k] = self.judged(outcome, False)
 
     def polish(self, k: int) -> None:
         """Climb to the estimator's own tolerance, which shows whether a fit was collapsing."""
         if k in self.polished:
             return
-        rules, outcome = self.rules, self.entries[k].outcome
-        settings = Mixture(k, n_jobs=rules.n_jobs).settings(rules.watch)
-        search = fitting.prepare(self.data, settings, np.random.default_rng(rules.seed))
-        top = search.finish(outcome.fit.theta)
-        top = replace(top, n_starts=outcome.n_starts, n_best=outcome.n_best)
-        self.entries[k] = self.judged(top, True)
+        settings = Mixture(k, n_jobs=self.rules.n_jobs).settings(self.rules.watch)
+        self.entries[k] = self.judged(self.climbed(self.entries[k].outcome, settings), True)
         self.polished.add(k)
 
     def judged(self, outcome: Outcome, thorough: bool) -> Entry:
@@ -159,12 +190,17 @@ class Entrant:
         elif charge >= 2:
             state = COLLAPSED
         else:
-            state = OVERFITTED if k > max(1, n / _least_rows(model)) else SOUND
+            state = SOUND if self.has_rows_for(k) else OVERFITTED
         n_parameters = model.n_parameters(k) + len(self.candidate.guessed)
         n_parameters += sum(total.n_parameters for total in self._totals)
         log_likelihood, entropy = map(float, self.score(fit.theta[0], self._rows))
         criteria = information_criteria(n_parameters, model.survey.total, log_likelihood, entropy)
-        return Entry(outcome, thorough, state, n_parameters, criteria)
+        correction = scarcity.correction(model, k, self.candidate.guessed)
+        return Entry(outcome, thorough, state, n_parameters, criteria, correction)
+
+    def has_rows_for(self, k: int) -> bool:
+        model = self.data.model
+        return k <= max(1, model.survey.n_observations / scarcity.least_rows(model))
 
     def score(self, theta: Array, rows: Source) -> Array:
         """The log-likelihood of some rows, and the entropy of their memberships."""
@@ -174,56 +210,11 @@ class Entrant:
         return np.asarray(scores)
 
     @cached_property
-    def _totals(self) -> list["_Total"]:
+    def _totals(self) -> list[Total]:
         parts = [part for part in self.data.model.parts if given_total(part.family)]
         if not self.rules.with_totals:
             return []
         if any(part.emission.survey.has_gaps for part in parts):
             raise ValueError("With gaps, a multinomial cannot be compared with other families.")
-        found = (_total_of(part.indices, self._rows, self.settings(1, True)) for part in parts)
+        found = (total_of(part.indices, self._rows, self.settings(1, True)) for part in parts)
         return [total for total in found if total is not None]
-
-
-def _least_rows(model: Model) -> int:
-    """The rows that a component needs, on average, for a criterion to mean anything.
-
-    With fewer, some split of any rows leaves almost no spread, and no penalty outweighs that.
-    """
-    pooled = (values for part in model.parts for values in part.emission.pooled().values())
-    return 2 + max((len(values) for values in pooled if values.ndim == 2), default=1)
-
-
-@dataclass(frozen=True)
-class _Total:
-    """A model of the sum of some columns, which turns p(counts | total) into p(counts)."""
-
-    indices: tuple[int, ...]
-    model: Model
-    theta: Array
-
-    @property
-    def n_parameters(self) -> int:
-        return int(self.model.n_parameters(len(self.theta)))
-
-    def log_likelihood(self, block: Block) -> float:
-        summed = _summed(self.indices, block)
-        return float(intervals.totals(self.model, self.theta, np.zeros(1), summed)[0])
-
-
-def _summed(indices: tuple[int, ...], block: Block) -> Block:
-    return Block(row_totals(block.columns(indices).X)[:, None], block.weights, {}, block.first_row)
-
-
-def _total_of(indices: tuple[int, ...], rows: Source, settings: Settings) -> _Total | None:
-    """The best small mixture of counts by BIC, or None for a constant total, which is certain."""
-    sums, rng, scored = rows.then(partial(_summed, indices), 1), np.random.default_rng(0), []
-    for family in Poisson(), NegativeBinomial():
-        data = fitting.read(family, Columns((0,), (0,), (None,)), sums, rng)
-        survey = data.model.survey
-        if survey.low[0] == survey.high[0]:
-            return None
-        for k in range(1, min(len(data.rows), _TOTAL_COMPONENTS) + 1):
-            fit = fitting.fit(data, None, replace(settings, k=k, n_init=4, max_iter=50), rng).fit
-            total, n = _Total(indices, data.model, fit.theta[0]), survey.total
-            scored.append((total.n_parameters * np.log(n) - 2 * n * fit.log_likelihood[0], total))
-    return min(scored, key=lambda pair: pair[0])[1]

@@ -33,10 +33,12 @@ def _fold(contest: Contest, places: list[Place], n_folds: int, fold: int) -> lis
         entrant, k = place
         if k > trained[entrant].most_components:
             return -np.inf
-        theta = trained[entrant].search(k, entrant.entries[k].thorough).fit.theta[0]
-        return float(
-            trained[entrant].score(theta, entrant.data.source.then(partial(side, True)))[0]
-        )
+        own, entry = trained[entrant], entrant.entries[k]
+        outcome = own.search(k, entry.thorough)
+        if own.glances(k) and not (entry.thorough or entry.shortfall):
+            outcome = own.climbed(outcome, own.settings(k, False))
+        held = entrant.data.source.then(partial(side, True))
+        return float(own.score(outcome.fit.theta[0], held)[0])
 
     return contest.each(score, places)
 

@@ -1,101 +1,142 @@
 """A family for each column, without trying every combination.
 
-Given a fit's memberships the columns are independent, so each can pick its own family. What they
+Given the memberships that the other columns imply, each column can pick its own family. What they
 pick is only a proposal, which then has to win as a whole model.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.columns import Columns
+from expfam_bregman.engine.fused import share_out
 from expfam_bregman.engine.survey import Survey
 from expfam_bregman.engine.tally import tally
 from expfam_bregman.families.base import Family
 from expfam_bregman.mixture.model import Model
 from expfam_bregman.mixture.replicates import given_total, takes_labels
+from expfam_bregman.mixture.scoring import Scorer
 from expfam_bregman.mixture.selection import intervals
 from expfam_bregman.mixture.selection.candidates import Candidate, Menu
 from expfam_bregman.mixture.selection.entrants import Entrant
 from expfam_bregman.mixture.sweep import Plan, Rows
 
 _MOST_COLUMNS = 60  # In a wider table, columns that allow the same families share one.
+_ROWS = 8192
+_STEPS = 3  # Of EM, for one column.
+
+
+class _Trial(NamedTuple):
+    """How a family did on a column: the log-likelihood for each row, and what that took."""
+
+    log_likelihood: float
+    n_parameters: int
+    is_guess: bool
+
+    def bic(self, n: float) -> float:
+        return (self.n_parameters + self.is_guess) * np.log(n) - 2 * n * self.log_likelihood
 
 
 def proposals(menu: Menu, entrant: Entrant, k: int) -> list[Candidate]:
-    """The candidates that the columns prefer, given the memberships of an entrant's fit."""
-    data, variables, steps = entrant.data, menu.variables, entrant.rules.steps
-    current = entrant.candidate.by_column
+    """The candidates that the columns prefer, given an entrant's fit."""
+    variables, current = menu.variables, entrant.candidate.by_column
     open_columns = [j for j in range(len(current)) if len(menu.options(j)) > 1]
     if not 0 < len(open_columns) <= _MOST_COLUMNS or any(map(given_total, current)):
         return []
-    rows = data.rows[:: 1 + len(data.rows) // 8192]
-    shares = intervals.memberships(data.model, entrant.entries[k].theta, steps, rows)[0] * rows.w
-    shares *= variables.survey.total / shares.sum()
-    shared = variables.survey.columns(tuple(open_columns))
-
-    costs: dict[int, dict[Family, float]] = {}
-    guessed = set()
+    stride = 1 + len(entrant.data.rows) // _ROWS
+    rows, shared = entrant.data.rows[::stride], variables.survey.columns(tuple(open_columns))
+    scorer = Scorer(entrant.data.model, entrant.entries[k].theta)
+    trials: dict[int, dict[Family, _Trial]] = {}
     for j in open_columns:
-        column, levels = rows.columns([j]), data.model.columns.levels[j]
-        x = column.dense[:, 0]
-        if levels is not None:
-            x = np.array([*levels, np.nan], dtype=float)[np.nan_to_num(x, nan=-1).astype(int)]
-        own, costs[j] = variables.survey.columns((j,)), {}
-        if np.isnan(x).all():
-            continue
-        for family in menu.options(j):
-            guesses = family.guesses(own)
-            guesses = list(dict.fromkeys(guesses + (guesses and family.guesses(shared))))
-            guessed |= set(guesses)
-            if not guesses and len(current) == 1 and family.name != current[0].name:
-                continue  # It has been searched already.
-            for form in guesses or [family]:
-                if takes_labels(form) or form.support.contains(own.high[0]):
-                    cost = _cost(form, replace(column, X=x[:, None]), shares, steps[[j]])
-                    costs[j][form] = cost + bool(guesses) * np.log(shares.sum())
-
-    costs = {j: own for j, own in costs.items() if own}
-    each = [
-        min(costs[j], key=costs[j].__getitem__) if j in costs else f for j, f in enumerate(current)
-    ]
-    found = [each]
-    # Columns that each guess a setting may do better to share one.
-    guessing = [j for j, family in enumerate(each) if family in guessed]
-    common = [f for f in guessed if guessing and all(f in costs.get(j, ()) for j in guessing)]
-    if common:
-        best = min(common, key=lambda f: (sum(costs[j][f] for j in guessing), repr(f)))
-        found.append([best if j in guessing else family for j, family in enumerate(each)])
+        if (column := _Column(scorer, rows, j, entrant.rules.steps[[j]])).weights.any():
+            trials[j] = {
+                family: trial
+                for family, is_guess in _forms(menu, j, shared)
+                # A lone column has been searched under each family already.
+                if is_guess or len(current) > 1 or family.name == current[0].name
+                if (trial := column.trial(family, is_guess))
+            }
+    trials = {j: own for j, own in trials.items() if own}
+    guessed = {f for own in trials.values() for f, trial in own.items() if trial.is_guess}
+    # A sample's noise must not count as if it were in all rows, but a slight gain may be real.
+    total = variables.survey.total
+    sizes = min(total, total / stride if entrant.data.complete else len(rows)), total
+    found = [picks for n in sizes for picks in _picks(menu, current, trials, n)]
     candidates = [c for by_column in found for c in menu.completed(by_column, guessed)]
     return [c for c in dict.fromkeys(candidates) if not menu.unused_extras(c)]
 
 
-def _cost(family: Family, column: Block, shares: Array, steps: Array) -> float:
-    """The BIC of one column under a family, if the rows' shares of the components were known."""
-    seen = ~np.isnan(column.X[:, 0])
-    extras = {name: x for name, x in column.extras.items() if name in family.extras}
-    column, shares = Block(column.X, None, extras)[seen], shares[:, seen]
-    values, which = np.unique(column.X[:, 0], return_inverse=True)
-    if not extras:
-        column = Block(values[:, None])
-        shares = np.array([np.bincount(which, own, len(values)) for own in shares])
-    levels = tuple(values.tolist()) if takes_labels(family) else None
-    if levels:
-        column = Block(np.arange(len(values), dtype=float)[:, None])
-    column = replace(column, weights=shares.sum(axis=0))
-    model = Model(family, Columns((0,), (0,), (levels,)), Survey.of(column).measured(tally(column)))
-    rows, theta = Rows(model, column), model.pooled(1, len(shares))
-    with np.errstate(all="ignore"):
-        for _ in range(2 if model.emissions[0].is_linear else 8):
-            plan = Plan(model, theta)
-            theta = plan.maximize(plan.accumulate(rows, shares[None] + 1e-100))
-        fit = np.vdot(
-            shares, np.maximum(intervals.log_probabilities(model, theta[0], steps, column), -50)
-        )
-    # A column that is constant within a component has an infinite density, which is no merit.
-    widths = model.each("widths", theta)[0]
-    if widths is not None and (widths[0] <= 1.05 * widths[1]).any():
-        return np.inf
-    return float(model.n_parameters(len(shares)) * np.log(shares.sum()) - 2 * fit)
+def _forms(menu: Menu, j: int, shared: Survey) -> list[tuple[Family, bool]]:
+    """The families for a column, and whether each has a setting guessed from it or from all."""
+    own, forms = menu.variables.survey.columns((j,)), []
+    for family in menu.options(j):
+        guesses = family.guesses(own)
+        guesses = list(dict.fromkeys(guesses + (guesses and family.guesses(shared))))
+        forms += [(form, bool(guesses)) for form in guesses or [family]]
+    return [(f, guess) for f, guess in forms if takes_labels(f) or f.support.contains(own.high[0])]
+
+
+def _picks(
+    menu: Menu, current: list[Family], trials: dict[int, dict[Family, _Trial]], n: float
+) -> list[list[Family]]:
+    """Each column's best family at n rows. Columns that guess a setting may also share one."""
+    # The menu's form of a family, so that columns which keep it join those which take it up.
+    each = [
+        next((f for f in menu.options(j) if f.name == own.name), own)
+        for j, own in enumerate(current)
+    ]
+    for j, own in trials.items():
+        each[j] = min(own.items(), key=lambda pair: pair[1].bic(n))[0]
+    guessing = {j: own for j, own in trials.items() if own[each[j]].is_guess}
+    first = next(iter(guessing.values()), {})
+    common = [f for f in first if first[f].is_guess and all(f in o for o in guessing.values())]
+    if not common:
+        return [each]
+    best = min(common, key=lambda f: sum(own[f].bic(n) for own in guessing.values()))
+    return [each, [best if j in guessing else family for j, family in enumerate(each)]]
+
+
+class _Column:
+    """The observed cells of a column, with each row's memberships as the other columns have them.
+
+    Memberships that the column itself had shaped would favour the family that it has.
+    """
+
+    def __init__(self, scorer: Scorer, rows: Block, j: int, steps: Array) -> None:
+        X, levels = rows.dense.copy(), scorer.model.columns.levels[j]
+        x, X[:, j] = X[:, j].copy(), np.nan
+        seen = ~np.isnan(x)
+        self.x = x[seen] if levels is None else np.array(levels, float)[x[seen].astype(int)]
+        self.weights, self.extras = rows.w[seen] / rows.w.sum(), rows[seen].extras
+        self.shares = scorer.memberships(rows).T[:, seen] * self.weights
+        self.priors = np.log(scorer.memberships(replace(rows, X=X)).T[:, seen] + 1e-300)
+        self.values, self.which = np.unique(self.x, return_inverse=True)
+        self.steps, self.n = steps, scorer.model.survey.total
+
+    def trial(self, family: Family, is_guess: bool) -> _Trial | None:
+        """None if it is constant within a component, where an infinite density is no merit."""
+        levels = tuple(self.values.tolist()) if takes_labels(family) else None
+        extras = {name: x for name, x in self.extras.items() if name in family.extras}
+        x, which = (self.x, np.arange(len(self.x))) if extras else (self.values, self.which)
+        x = np.arange(len(x), dtype=float) if levels else x
+        cells = Block(x[:, None], self.n * np.bincount(which, self.weights), extras)
+        survey = Survey.of(cells).measured(tally(cells))
+        model, shares = Model(family, Columns((0,), (0,), (levels,)), survey), self.shares
+        rows, theta = Rows(model, cells), model.pooled(1, len(shares))
+        with np.errstate(all="ignore"):
+            for step in range(_STEPS):
+                tallies = self.n * np.array([[np.bincount(which, own) for own in shares]]) + 1e-100
+                # Without a closed form, the first M-step has far to go.
+                for _ in range(1 if step or model.emissions[0].is_linear else 6):
+                    plan = Plan(model, theta)
+                    theta = plan.maximize(plan.accumulate(rows, tallies))
+                scores = intervals.log_probabilities(model, theta[0], self.steps, cells)
+                shares = np.maximum(scores, -50).take(which, axis=1) + self.priors
+                fit = share_out(shares[None], self.weights)[0] @ self.weights
+        widths = model.each("widths", theta)[0]
+        if widths is not None and (widths[0] <= 1.05 * widths[1]).any():
+            return None
+        return _Trial(float(fit), model.n_parameters(len(shares)), is_guess)
