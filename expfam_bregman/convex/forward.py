@@ -5,6 +5,7 @@ method runs on the convex dual J(λ) = Σ w·φ*(θ) − λ·a.
 """
 
 from dataclasses import dataclass
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.design import Design
+from expfam_bregman.convex.generators import Exp
 from expfam_bregman.convex.legendre import Separable
 from expfam_bregman.convex.quadratic import quadratic_step
 
@@ -90,14 +92,7 @@ def project_forward(
                 f"coordinates must be in {dual.domain} and give a finite point. Start from zeros."
             )
         newton = Newton(generator, design, target, w, bounded, tol, None if everywhere else live)
-        n_iter = 0
-        while True:
-            gap, residual = newton.measure(at)
-            if not residual > tol or n_iter == max_iter or at.residual_before <= residual < _NOISE:
-                break
-            if (moved := newton.step(at, gap, residual)) is None:
-                break
-            at, n_iter = moved, n_iter + 1
+        at, residual, n_iter = newton.run(at, max_iter)
         multipliers, natural, point = at[:3]
         if not everywhere:
             natural = np.where(live, natural, natural0 + design.combine(multipliers))
@@ -109,15 +104,16 @@ def project_forward(
 class Iterate(NamedTuple):
     """λ, θ and g(θ). Updating θ itself keeps its digits where θ₀ and F·λ nearly cancel.
 
-    The rest recalls the last step: the residual before it, the point that its linear model set out
-    from, and the one that it aimed at, which has the moments but may lie outside the domain.
+    The rest recalls the last step: the residual before it, and its linear model. That is the point
+    it set out from and g(θ), the slopes and the change of θ. A full step aimed at
+    g + slopes·change, which has the moments but may lie outside the domain.
     """
 
     multipliers: Array
     natural: Array
     point: Array
     residual_before: float = np.inf
-    aim: tuple[Array, Array] | None = None
+    aim: tuple[Array, Array, Array, Array] | None = None
 
 
 class Newton:
@@ -131,7 +127,7 @@ class Newton:
         generator: Separable,
         design: Design,
         target: Array,
-        w: Array,
+        w: Array | None,
         at_most: Array | None,
         tol: float,
         live: Array | None = None,
@@ -139,12 +135,24 @@ class Newton:
         self.generator, self.dual, self.design = generator, generator.conjugate, design
         self.target, self.w, self.at_most, self.tol, self.live = target, w, at_most, tol, live
 
+    def run(self, at: Iterate, max_iter: int) -> tuple[Iterate, float, int]:
+        """Step until the residual is within ``tol``. Returns it too, and the number of steps."""
+        for n_iter in count():
+            gap, residual = self.measure(at)
+            done = not residual > self.tol or at.residual_before <= residual < _NOISE
+            if done or n_iter == max_iter or (moved := self.step(at, gap, residual)) is None:
+                break
+            at = moved
+        return at, residual, n_iter
+
     def measure(self, at: Iterate) -> tuple[Array, float]:
         """The gradient of the dual, and the relative residual."""
-        gap = missed = self.design.moments(self.w * at.point) - self.target
+        mass = _weighed(self.w, at.point)
+        gap = missed = self.design.moments(mass) - self.target
         if self.at_most is not None:
             missed = np.where(self.at_most & (at.multipliers == 0) & (gap < 0), 0.0, gap)
-        return gap, relative_residual(self.design, missed, self.target, at.point, self.w)
+        sizes = mass if self.generator.domain.low >= 0 else np.abs(mass)
+        return gap, relative_residual(self.design, missed, self.target, sizes, self.w)
 
     def step(
         self, at: Iterate, gap: Array, residual: float, ill_conditioned: bool = False
@@ -156,9 +164,10 @@ class Newton:
             room = np.where(self.at_most, -at.multipliers, room)
         direct = len(gap) <= (_ROUGH_DIRECT_LIMIT if self.tol > _ROUGH else _DIRECT_LIMIT)
         accuracy = None if direct else min(0.01, residual**0.5)
-        curvature, damping = self.w * slopes, self._damping(at)
+        curvature, damping = _weighed(self.w, slopes), self._damping(at)
+        w = np.broadcast_to(1.0, len(slopes)) if self.w is None else self.w
         direction = quadratic_step(
-            self.design, curvature, damping, self.w, gap, room, accuracy, ill_conditioned
+            self.design, curvature, damping, w, gap, room, accuracy, ill_conditioned
         )
         change, longest = self.design.combine(direction), np.inf
         if self.live is not None:
@@ -173,7 +182,7 @@ class Newton:
         multipliers = at.multipliers + length * direction
         if self.at_most is not None:
             multipliers[length * direction >= room * (1 - 4 * _EPS)] = 0.0
-        return Iterate(multipliers, natural, point, residual, (origin, at.point + slopes * change))
+        return Iterate(multipliers, natural, point, residual, (origin, at.point, slopes, change))
 
     def _linearise(self, at: Iterate, residual: float) -> tuple[Array, Array]:
         """A point and the slopes of g towards it: tangents, as long as those make good progress.
@@ -181,17 +190,18 @@ class Newton:
         A tangent misleads next to a pole, a kink or a plateau of g. The secant to where the last
         step aimed does not. Under Itakura-Saito this is the primal-dual interior-point step.
         """
-        origin, slopes = at.point, self.dual.curvature(at.natural)
+        origin = at.point
+        slopes = origin if isinstance(self.dual, Exp) else self.dual.curvature(at.natural)
         if at.aim is not None and residual > at.residual_before / 4:
-            (before, aim), domain = at.aim, self.generator.domain
+            (before, point, rates, change), domain = at.aim, self.generator.domain
             ends = (before + 0.99 * (end - before) for end in (domain.low, domain.high))
-            origin = np.clip(aim, *ends)
+            origin = np.clip(point + rates * change, *ends)
             run = at.natural - self.generator.gradient(origin)
             secants = (at.point - origin) / run
             sound = (np.abs(run) > 1e-6 * np.abs(at.natural)) & (secants > 0)
             sound &= np.abs(at.point - origin) > 1e-9 * np.abs(origin)
             slopes = np.where(sound, secants, slopes)
-        return origin, np.where(np.isfinite(slopes), slopes, 0.0)
+        return origin, slopes if slopes.max() < np.inf else np.where(slopes < np.inf, slopes, 0.0)
 
     def _damping(self, at: Iterate) -> Array | float:
         """What keeps rounding alone from making huge steps.
@@ -205,18 +215,27 @@ class Newton:
         inner = np.array(domain.inner_point)
         size = max(abs(end) for end in (domain.low, domain.high) if np.isfinite(end))
         trace = max(0.01 * self.tol, 4 * _EPS) / (size * self.generator.curvature(inner))
-        return trace * self.design.sizes(self.w * np.abs(at.point), 2)
+        return trace * self.design.sizes(_weighed(self.w, np.abs(at.point)), 2)
 
 
-def relative_residual(design: Design, gap: Array, target: Array, point: Array, w: Array) -> float:
-    """The largest of the moments' errors ``gap``, each relative to the size of its terms."""
-    mass = w * np.abs(point)
+def relative_residual(
+    design: Design, gap: Array, target: Array, mass: Array, w: Array | None = None
+) -> float:
+    """The largest of the moments' errors ``gap``, each relative to the size of its terms.
+
+    ``mass`` is w times the magnitude of each cell.
+    """
     size = np.maximum(design.sizes(mass), np.abs(target))
-    if not target.all():
+    if np.count_nonzero(target) < len(target):
         # The terms of a zero moment may all vanish with it: measure it against a typical cell.
+        w = np.ones(len(mass)) if w is None else w
         typical = design.sizes(w) * (mass.sum() / w.sum())
         size = np.where(target == 0, np.maximum(size, typical), size)
-    return float((np.abs(gap) / np.where(gap == 0, 1.0, size)).max(initial=0.0))
+    return float((np.abs(gap) / (size + (gap == 0))).max(initial=0.0))
+
+
+def _weighed(w: Array | None, values: Array) -> Array:
+    return values if w is None else w * values
 
 
 def is_interior(dual: Separable, natural: Array) -> bool:
@@ -228,7 +247,7 @@ def _line_search(
     dual: Separable,
     at: Iterate,
     change: Array,
-    w: Array,
+    w: Array | None,
     slope: float,
     noise: float,
     longest: float,
@@ -237,27 +256,30 @@ def _line_search(
 
     ``noise`` is the rounding error of the dual's ``slope`` along the step.
     """
-    if not -np.inf < slope < 0 or not np.isfinite(change).all():
+    natural, point, pull = at.natural, at.point, _weighed(w, change)
+    if not -np.inf < slope < 0:
         return None
-    natural, point, pull = at.natural, at.point, w * change
 
     def attempt(length: float) -> tuple[Array, Array, float]:
-        moved = natural + length * change
+        moved = natural + (change if length == 1 else length * change)
         if not is_interior(dual, moved):
             return moved, point, np.inf
         reached = dual.gradient(moved)
         return moved, reached, slope + pull @ (reached - point)
 
-    def lowers(length: float, moved: Array) -> bool:
-        before = dual.value(natural)
-        rise = w @ (dual.value(moved) - before) - length * (pull @ point)
-        rounding = 8 * _EPS * (w @ (np.abs(before) + np.abs(point * natural)))
-        return bool(rise <= -0.9 * length * slope + rounding)
+    def lowers(length: float, moved: Array, reached: Array) -> bool:
+        exponential = isinstance(dual, Exp)
+        before, after = (point, reached) if exponential else map(dual.value, (natural, moved))
+        rise = _weighed(w, after - before).sum() - length * (pull @ point)
+        if (excess := rise + 0.9 * length * slope) <= 0:
+            return True
+        rounding = 8 * _EPS * _weighed(w, np.abs(before) + np.abs(point * natural)).sum()
+        return bool(excess <= rounding)
 
     length, shrink = 1.0, 0.5
     moved, reached, end_slope = attempt(length)
     # By convexity the dual has fallen if it is still falling, which saves evaluating it.
-    while not (end_slope <= 0 or (np.isfinite(end_slope) and lowers(length, moved))):
+    while not (end_slope <= noise or (np.isfinite(end_slope) and lowers(length, moved, reached))):
         length, shrink = length * shrink, shrink if length > 1e-3 else 0.1
         if length == 0:
             return None

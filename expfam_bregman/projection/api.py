@@ -1,7 +1,7 @@
 """``project``: validate once, solve on the reachable face, and report in the user's terms."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -97,7 +97,7 @@ def project(
     start = _read_start(x0, measure)
     given = system = System.read(start.shape, A_eq, b_eq, A_ub, b_ub)
     generator = measure.generator.extension
-    for total in _totals(measure.generator, np.arange(start.size), start.size):
+    for total in _totals(measure.generator, range(start.size), start.size):
         A, b = stack(system.A, total[None]), np.r_[system.b, total @ start]
         system = System(A, b, np.r_[system.at_most, False])
 
@@ -122,7 +122,7 @@ def project(
             stacklevel=2,
         )
     multipliers = np.where(face.forcing == 0, multipliers, np.copysign(np.inf, face.forcing))
-    multipliers, residuals = multipliers[: len(given.b)] + 0.0, given.A @ x - given.b
+    multipliers, residuals = multipliers[: len(given.b)] + 0.0, given.design.moments(x) - given.b
     return Projection(
         x=x.reshape(start.shape),
         objective=float(generator.bregman(x, start.ravel()).sum()),
@@ -153,10 +153,11 @@ def _read_start(x0: ArrayLike, measure: Divergence) -> Array:
     return start
 
 
-def _totals(generator: Legendre, columns: Array, n: int) -> list[Array]:
+def _totals(generator: Legendre, columns: Sequence[int], n: int) -> list[Array]:
     """A generator on a simplex is its extension under one more constraint: the total stays."""
     if isinstance(generator, Blockwise):
-        return [row for part, at in generator.blocks for row in _totals(part, columns[list(at)], n)]
+        blocks = [(part, [columns[j] for j in at]) for part, at in generator.blocks]
+        return [row for block in blocks for row in _totals(*block, n)]
     return [] if generator.extension == generator else [np.bincount(columns, minlength=n) * 1.0]
 
 

@@ -82,7 +82,7 @@ def can_follow(generator: Legendre, system: System) -> bool:
 
 
 def follow_barrier(
-    generator: Legendre, x0: Array, system: System, floor: Array, tol: float
+    generator: Legendre, x0: Array, system: System, floor: Array | float, tol: float
 ) -> tuple[Array, Array] | None:
     """The projection of ``x0`` and its multipliers, or None if they were not found.
 

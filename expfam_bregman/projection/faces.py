@@ -5,6 +5,7 @@ directions out first leaves the solvers with finite gradients only.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -33,14 +34,16 @@ class Face:
     free: Array
     forcing: Array
 
-    @property
+    @cached_property
     def start(self) -> Array:
         return self.restrict(self.whole)
 
     def restrict(self, x: Array) -> Array:
-        return x[self.free]
+        return x if self.free.all() else x[self.free]
 
     def expand(self, z: Array) -> Array:
+        if self.free.all():
+            return z.copy()
         x = self.whole.copy()
         x[self.free] = z
         return x
@@ -78,11 +81,12 @@ def find_face(generator: Legendre, x0: Array, system: System, tol: float) -> Fac
 
 def _off_the_edge(generator: Separable, x0: Array, system: System, tol: float) -> Face:
     """Fix what starts on an edge of infinite slope, or is forced there as by a zero margin."""
-    domain, x, forcing = generator.domain, x0.copy(), np.zeros(len(system.b))
-    free = np.isfinite(generator.gradient(x))
+    domain, forcing = generator.domain, np.zeros(len(system.b))
     edges = np.array([domain.low, domain.high])
-    if np.isinf(edges).all():
-        return Face(generator, system, x, free, forcing)
+    inside = np.isfinite(generator.gradient(np.array([x0.min(), x0.max()]))).all()
+    if inside and _leaves_room(system, edges):
+        return Face(generator, system, x0, np.ones(len(x0), bool), forcing)
+    x, free = x0.copy(), np.isfinite(generator.gradient(x0))
     steep = np.isinf(generator.gradient(np.where(np.isinf(edges), domain.inner_point, edges)))
     above, below = system.A * (system.A > 0), -system.A * (system.A < 0)
     sides = [(1, above, below, True), (-1, below, above, ~system.at_most)]
@@ -114,6 +118,21 @@ def _off_the_edge(generator: Separable, x0: Array, system: System, tol: float) -
         b = np.where(spent, 0.0, system.b - system.A @ np.where(free, 0.0, x))
         system = System(system.A[:, np.flatnonzero(free)], b, system.at_most)
     return Face(generator, system, x, free, forcing)
+
+
+def _leaves_room(system: System, edges: Array) -> bool:
+    """A quick test that every right-hand side is well inside what its row can come to."""
+    if np.isinf(edges).all():
+        return True
+    ones = np.ones(system.A.shape[1])
+    size, total = system.design.sizes(ones), system.design.moments(ones)
+    parts = np.array([total + size, total - size]) / 2
+    parts[np.abs(parts) <= 1e-9 * size] = 0.0
+    least, most = (
+        (parts * np.where(parts == 0, 0.0, e[:, None])).sum(0) for e in (edges, edges[::-1])
+    )
+    margin = 1e-8 * size * np.abs(edges[np.isfinite(edges)]).max()
+    return bool(((least + margin < system.b) & (system.at_most | (system.b < most - margin))).all())
 
 
 def _total(weights: Matrix, values: Array) -> Array:

@@ -26,7 +26,7 @@ def newton_steps(generator: Legendre, system: System) -> Step:
     A call learns from the one before it which linear model to trust.
     """
     if isinstance(generator, Separable):
-        return _SeparableSteps(generator, system)
+        return SeparableSteps(generator, system)
     return _CoupledSteps(generator, system)
 
 
@@ -38,20 +38,30 @@ def is_inside(dual: Legendre, natural: Array) -> bool:
     return bool(np.isfinite(natural).all() and np.isfinite(dual.value(natural)).all())
 
 
-class _SeparableSteps:
+class SeparableSteps:
+    """Steps that remember where the last one ended, so that each point is measured once."""
+
     def __init__(self, generator: Separable, system: System) -> None:
-        at_most, w = system.at_most if system.at_most.any() else None, np.ones(system.A.shape[1])
-        self._newton = Newton(generator, system.design, system.b, w, at_most, 0.0)
-        self._last: Iterate | None = None
+        at_most = system.at_most if system.at_most.any() else None
+        self._newton = Newton(generator, system.design, system.b, None, at_most, 0.0)
+        self._last: tuple[Iterate, Array, float] | None = None
         self._steps = count()
 
     def __call__(self, natural: Array, multipliers: Array) -> tuple[Array, Array]:
-        newton, at = self._newton, self._last
-        if at is None or at.natural is not natural:
-            at = Iterate(-multipliers, natural, newton.dual.gradient(natural))
-        self._last = newton.step(at, *newton.measure(at), next(self._steps) > _MANY_STEPS)
-        at = self._last or at
+        at, gap, residual = self.measure(natural, multipliers)
+        if moved := self._newton.step(at, gap, residual, next(self._steps) > _MANY_STEPS):
+            at, self._last = moved, (moved, *self._newton.measure(moved))
         return at.natural, -at.multipliers
+
+    def measure(
+        self, natural: Array, multipliers: Array, point: Array | None = None
+    ) -> tuple[Iterate, Array, float]:
+        """The iterate, its gap and its residual. ``point`` is g(θ), if that is known."""
+        if self._last is None or self._last[0].natural is not natural:
+            point = self._newton.dual.gradient(natural) if point is None else point
+            at = Iterate(-multipliers, natural, point)
+            self._last = at, *self._newton.measure(at)
+        return self._last
 
 
 class _CoupledSteps:

@@ -13,7 +13,7 @@ from expfam_bregman.engine.progress import Progress
 from expfam_bregman.projection.barrier import can_follow, follow_barrier
 from expfam_bregman.projection.cyclic import Sweep
 from expfam_bregman.projection.feasibility import Cut, culprits, infeasible, least_violation_weights
-from expfam_bregman.projection.newton import Step, is_inside, newton_steps
+from expfam_bregman.projection.newton import SeparableSteps, Step, is_inside, newton_steps
 from expfam_bregman.projection.system import System
 
 # Iterations between two checks for a stall.
@@ -40,6 +40,11 @@ class State:
     residual: float = np.inf
     n_iter: int = 0
     stuck: bool = False
+    exact: bool = False
+
+    @property
+    def over(self) -> bool:
+        return self.stuck or self.exact
 
     @property
     def objective(self) -> float:
@@ -68,7 +73,7 @@ class Solver:
                 Sweep(generator, system) if isinstance(generator, Separable) else self._row_by_row
             )
         # A sum of x0 and a step cannot be more exact than the rounding of x0.
-        self.floor = 1e-5 * np.abs(x0) * generator.shift_invariant
+        self.floor = 1e-5 * np.abs(x0) if generator.shift_invariant else 0.0
         self._may_follow = self.is_newton and can_follow(generator, system)
         self._began, self._next_program, self._next_cycle_test = time.monotonic(), 0.0, _ROUND
 
@@ -76,8 +81,7 @@ class Solver:
         def step(before: State) -> State:
             state = before
             for _ in range(min(_ROUND, max_iter - state.n_iter)):
-                state = self._advance(state)
-                if self._finished(state) and self._finished(state := self._anchored(state)):
+                if (state := self._advance(state)).over and (state := self._anchored(state)).over:
                     break
             last = state.stuck or state.n_iter == max_iter
             if last or state.residual > before.residual / 2:
@@ -86,41 +90,55 @@ class Solver:
                 if state.residual <= self.tol:
                     return replace(state, stuck=True)
                 self._require_feasible(state, before, last)
-            progress.update(state.n_iter, self.generator.bregman(state.point, self.x0).sum())
+            if not state.over:
+                progress.update(state.n_iter, self.generator.bregman(state.point, self.x0).sum())
             return state
 
         def stop(state: State, residuals: Sequence[float]) -> bool:
             recent, earlier = residuals[-_PATIENCE:], residuals[:-_PATIENCE]
             stalled = self.is_newton and min(recent) > 0.9 * min(earlier, default=np.inf)
-            return self._finished(state) or state.n_iter == max_iter or stalled
+            return state.over or state.n_iter == max_iter or stalled
 
         with np.errstate(all="ignore"):
-            start = self._fresh(self.natural0, self.x0)
-            if not self.sets:
-                start = replace(start, residual=self._residual(start.point, start.multipliers))
+            start = self._state(self.natural0, np.zeros(len(self.system.b)), 0, self.x0)
+            if self.sets:
+                zeros = tuple(np.zeros(len(self.x0)) for _ in self.sets)
+                start = State(start.natural, start.point, start.multipliers, zeros)
             return iterate(step, start, stop=stop, max_iter=max_iter).state
 
-    def _fresh(self, natural: Array, point: Array) -> State:
-        zeros = tuple(np.zeros(len(point)) for _ in self.sets)
-        return State(natural, point, np.zeros(len(self.system.b)), zeros)
-
-    def _residual(self, point: Array, multipliers: Array) -> float:
-        return self.system.residual(point, multipliers, np.abs(point) + self.floor)
-
-    def _finished(self, state: State) -> bool:
-        if state.stuck or not state.residual <= self.tol:
-            return state.stuck
-        # A short move from a large x0, as with timestamps, needs more digits of the point.
-        move = np.abs(state.point - self.x0).max() / (np.abs(state.point).max() or 1.0)
-        return state.residual <= self.tol * np.clip(100 * move, 1e-5, 1.0)
+    def _state(
+        self,
+        natural: Array,
+        multipliers: Array,
+        n_iter: int,
+        point: Array | None = None,
+        moved: float = 0.0,
+    ) -> State:
+        """Measure a point, which is g(θ) by default. Convex sets have ``moved`` it so far."""
+        if isinstance(self.linear, SeparableSteps) and not self.generator.shift_invariant:
+            at, _, residual = self.linear.measure(natural, multipliers, point)
+            point = at.point
+        else:
+            point = self.dual.gradient(natural) if point is None else point
+            residual = self.system.residual(point, multipliers, np.abs(point) + self.floor)
+        residual = max(residual, moved)
+        if (exact := residual <= self.tol) and residual > 1e-5 * self.tol:
+            # A short move from a large x0, as with timestamps, needs more digits of the point.
+            move = np.abs(point - self.x0).max() / (np.abs(point).max() or 1.0)
+            exact = residual <= self.tol * min(100 * move, 1.0)
+        return State(natural, point, multipliers, (), residual, n_iter, exact=bool(exact))
 
     def _advance(self, state: State) -> State:
-        natural, point, multipliers = state.natural, state.point, state.multipliers
+        natural, multipliers, n_iter = state.natural, state.multipliers, state.n_iter + 1
         if len(multipliers):
             natural, multipliers = self.linear(natural, multipliers)
             if not (is_inside(self.dual, natural) and np.isfinite(multipliers).all()):
                 return replace(state, stuck=True)
-            point = self.dual.gradient(natural)
+        if not self.sets:
+            found = self._state(natural, multipliers, n_iter)
+            same = np.array_equal(multipliers, state.multipliers)
+            return replace(found, stuck=same and np.array_equal(found.point, state.point))
+        point = self.dual.gradient(natural) if len(multipliers) else state.point
         moved, corrections = 0.0, []
         for project, correction in zip(self.sets, state.corrections, strict=True):
             before = point
@@ -128,33 +146,27 @@ class Solver:
             size = np.max(np.abs(point) + self.floor) or 1.0
             moved = max(moved, np.abs(point - before).max() / size)
             corrections.append(correction)
-        residual = max(self._residual(point, multipliers), moved)
-        stuck = not self.sets and np.array_equal(multipliers, state.multipliers)
-        stuck = stuck and np.array_equal(point, state.point)
-        n_iter = state.n_iter + 1
-        return State(natural, point, multipliers, tuple(corrections), residual, n_iter, stuck)
+        found = self._state(natural, multipliers, n_iter, point, moved)
+        return replace(found, corrections=tuple(corrections))
 
     def _anchored(self, state: State) -> State:
         """θ is a running sum, and keeps the rounding error of any multiplier that overshot."""
         if self.sets or not state.residual <= self.tol:
             return state
         A, multipliers = self.system.A, state.multipliers
-        exact = self.natural0 - multipliers @ A
+        exact = self.natural0 - self.system.design.combine(multipliers)
         drift = np.abs(state.natural - exact)
-        suspect = np.flatnonzero(drift > _DRIFT * np.abs(exact))
+        if not (suspect := np.flatnonzero(drift > _DRIFT * np.abs(exact))).size:
+            return state
         terms = np.abs(self.natural0[suspect]) + np.abs(multipliers) @ abs(A[:, suspect])
-        adrift = suspect[drift[suspect] > _DRIFT * terms]
-        if not adrift.size:
+        if not (adrift := suspect[drift[suspect] > _DRIFT * terms]).size:
             return state
         natural = state.natural.copy()
         natural[adrift] = exact[adrift]
-        if not is_inside(self.dual, natural):
-            return replace(
-                state, residual=np.max(drift[adrift] / np.abs(state.natural[adrift])), stuck=True
-            )
-        point = self.dual.gradient(natural)
-        residual = self._residual(point, multipliers)
-        return replace(state, natural=natural, point=point, residual=residual, stuck=False)
+        if is_inside(self.dual, natural):
+            return self._state(natural, multipliers, state.n_iter)
+        residual = np.max(drift[adrift] / np.abs(state.natural[adrift]))
+        return replace(state, residual=residual, stuck=True)
 
     def _by_barrier(self, state: State) -> State:
         """The barrier method starts afresh, so it is tried once. It counts as one iteration."""
@@ -162,8 +174,9 @@ class Solver:
         found = may and follow_barrier(self.generator, self.x0, self.system, self.floor, self.tol)
         if not found:
             return state
-        natural, residual = self.generator.gradient(found[0]), self._residual(*found)
-        return State(natural, *found, (), residual, state.n_iter + 1, stuck=True)
+        point, multipliers = found
+        reached = self._state(self.generator.gradient(point), multipliers, state.n_iter + 1, point)
+        return replace(reached, stuck=True)
 
     def _dykstra(
         self, project: Callable[[Array], Array], natural: Array, correction: Array

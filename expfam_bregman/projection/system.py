@@ -10,10 +10,12 @@ from scipy import sparse
 
 from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.cells import require_within
-from expfam_bregman.convex.design import Design
+from expfam_bregman.convex.design import TINY, Design
 from expfam_bregman.convex.forward import relative_residual
 from expfam_bregman.convex.interval import REALS
+from expfam_bregman.engine.arrays import canonical
 from expfam_bregman.engine.checks import refuse_lazy
+from expfam_bregman.engine.design import TiledDesign
 
 
 @dataclass(frozen=True)
@@ -29,20 +31,23 @@ class System:
         """Validate the user's constraints on a point of this shape. Equalities come first."""
         equal, upper = _read_rows(A_eq, b_eq, "eq", shape), _read_rows(A_ub, b_ub, "ub", shape)
         at_most = np.repeat([False, True], [len(equal[1]), len(upper[1])])
-        return cls(stack(equal[0], upper[0]), np.r_[equal[1], upper[1]], at_most)
+        A = stack(equal[0], upper[0])
+        if sparse.issparse(A) and prod(A.shape) <= TINY:
+            A = A.toarray()
+        return cls(A, np.concatenate([equal[1], upper[1]]), at_most)
 
     @cached_property
     def design(self) -> Design:
-        return Design(self.A.T)
+        return TiledDesign(self.A.T)
 
     def residual(self, point: Array, multipliers: Array, sizes: Array) -> float:
         """The largest violation, or slack under a non-zero multiplier, relative to its terms.
 
         ``sizes`` holds the magnitude that each coordinate counts for.
         """
-        gap = self.A @ point - self.b
+        gap = self.design.moments(point) - self.b
         gap[self.at_most & (multipliers == 0) & (gap < 0)] = 0.0
-        return relative_residual(self.design, gap, self.b, sizes, np.ones(len(point)))
+        return relative_residual(self.design, gap, self.b, sizes)
 
     def name(self, row: int) -> str:
         n_equal = np.count_nonzero(~self.at_most)
@@ -65,9 +70,10 @@ def real_array(values: Any, name: str) -> Matrix:
         raise ValueError(f"{name} must be real.")
     if not sparse.issparse(values):
         return np.asarray(values, dtype=float)
-    values = sparse.csr_array(values.reshape(-1, values.shape[-1]), dtype=float, copy=True)
-    values.sum_duplicates()
-    values.eliminate_zeros()
+    values = canonical(sparse.csr_array(values.reshape(-1, values.shape[-1]), dtype=float))
+    if not values.data.all():
+        values = values.copy()
+        values.eliminate_zeros()
     return values
 
 
