@@ -15,6 +15,7 @@ from expfam_bregman.engine.threads import ordered_map
 from expfam_bregman.latent.boundary import BoundaryError, unattainable
 from expfam_bregman.latent.model import FORWARD_STEPS
 from expfam_bregman.latent.problem import Problem, State
+from expfam_bregman.latent.starts import threads
 
 
 @dataclass(frozen=True)
@@ -158,7 +159,8 @@ def search(
         except BoundaryError as error:
             return error
 
-    outcomes: list[Any] = list(ordered_map(solve, starts, settings.n_jobs))
+    n_jobs = threads(problem.rows.shape[0] * problem.rows.n_features, settings.n_jobs)
+    outcomes: list[Any] = list(ordered_map(solve, starts, n_jobs))
     runs = [outcome for outcome in outcomes if isinstance(outcome, Run)]
     if not runs:
         raise outcomes[0]

@@ -8,6 +8,7 @@ from expfam_bregman.convex.legendre import Separable
 from expfam_bregman.convex.roots import solve_increasing
 
 _EPS, _NEAR = np.finfo(float).eps, 1e-8
+_UNGUARDED_STEPS = 5  # Keeping a bracket costs as much as a step, and is seldom needed.
 
 
 def project_backward(
@@ -46,31 +47,37 @@ def _shifted(generator: Separable, natural: Array, level: Array, shares: Array) 
         inside = most < domain.high
         cap = generator.gradient(np.where(inside, most, level))
         high = np.where(inside, np.minimum(high, cap), high)
-    last: list[Array] = []
+    margin = (high - target) / 16  # The root may be an end of the bracket, which is open.
+    low = np.maximum(target - margin, dual.domain.low + spread)
+    start = np.minimum(target - shares @ natural, high)  # Exact if g were linear.
+    slack = _NEAR * np.minimum(np.abs(level), domain.high - level) + 4 * _EPS * np.abs(level)
 
-    def residual(shift: Array) -> tuple[Array, Array]:
+    def cells(shift: Array) -> tuple[Array, Array, Array, Array]:
+        """p, its slopes, its mean, and where the slopes close the gap to the last digit."""
         p = dual.gradient(natural + shift)
+        mean, noise = shares @ p, 4 * _EPS * (shares @ np.abs(p)) if domain.low < 0 else 0.0
         bends = np.where(p > domain.low, 1 / generator.curvature(p), 0.0)
-        mean, bend = shares @ p, shares @ bends
-        missing, size = level - mean, mean if domain.low >= 0 else shares @ np.abs(p)
-        # So near, the tangents at the cells close the gap to the last digit.
-        near = np.abs(missing) <= _NEAR * np.minimum(size, domain.high - mean) + 4 * _EPS * size
-        last[:] = p, bends, np.where(near & (bend > 0), missing / bend, 0.0)
+        return p, bends, mean, np.abs(level - mean) <= slack + noise
+
+    def newton(p: Array, bends: Array, mean: Array, near: Array) -> tuple[Array, Array]:
         # Seen through φ′ the equation is nearly linear, so Newton's method needs few steps.
         value = np.where(near, 0.0, generator.gradient(mean) - target)
-        return value, generator.curvature(mean) * bend
+        return value, generator.curvature(mean) * (shares @ bends)
 
-    margin = (high - target) / 16  # The root may be an end of the bracket, which is open.
-    solve_increasing(
-        residual,
-        np.minimum(target - shares @ natural, high),  # Exact if g were linear.
-        np.maximum(target - margin, dual.domain.low + spread),
-        np.minimum(high + margin, dual.domain.high),
-    )
-    p, bends, rest = last
-    return np.minimum(
-        np.maximum(p + np.where(rest == 0, 0.0, bends) * rest, domain.low), domain.high
-    )
+    with np.errstate(all="ignore"):
+        shift = start
+        for _ in range(_UNGUARDED_STEPS):
+            if (found := cells(shift))[3].all():
+                break
+            shift = np.minimum(np.maximum(shift - np.divide(*newton(*found)), low), high)
+        else:
+            top = np.minimum(high + margin, dual.domain.high)
+            start = np.where((low < shift) & (shift < top), shift, start)
+            found = cells(solve_increasing(lambda s: newton(*cells(s)), start, low, top))
+        p, bends, mean, near = found
+        rest = bends * ((level - mean) / (shares @ bends))
+        p = np.where(near & np.isfinite(rest), p + rest, p)
+    return np.minimum(np.maximum(p, domain.low), domain.high)
 
 
 def check_marginal(generator: Separable, empirical: Array, weights_z: Array) -> None:

@@ -8,6 +8,7 @@ from expfam_bregman.convex.cells import require_within
 from expfam_bregman.convex.design import Design
 from expfam_bregman.convex.interval import REALS
 from expfam_bregman.engine.checks import check_count
+from expfam_bregman.engine.design import TiledDesign
 
 
 class ClassFeatures(Design):
@@ -26,7 +27,7 @@ class ClassFeatures(Design):
         if self.h.ndim != 2 or not self.h.size:
             raise ValueError(f"h must have shape (n_y, n_features), got {self.h.shape}.")
         require_within(self.h, REALS, "h")
-        self.one_class = Design(self.h)
+        self.one_class = TiledDesign(self.h)
         self.shape = (self.h.shape[0] * n_classes, self.h.shape[1] * n_classes)
 
     def combine(self, multipliers: Array) -> Array:
@@ -40,7 +41,7 @@ class ClassFeatures(Design):
         return np.outer(self.h[:, i], np.arange(self.n_classes) == k).ravel()
 
     def sizes(self, mass: Array, power: int = 1) -> Array:
-        return (self._by_class(mass) @ np.abs(self.h) ** power).ravel()
+        return np.concatenate([self.one_class.sizes(own, power) for own in self._by_class(mass)])
 
     def gram(self, mass: Array) -> Array:
         total = np.zeros((self.n_classes, self.h.shape[1]) * 2)

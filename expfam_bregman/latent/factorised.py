@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from expfam_bregman._types import Array
-from expfam_bregman.convex.design import Design
 from expfam_bregman.convex.forward import project_forward
 from expfam_bregman.convex.generators import Entropy
+from expfam_bregman.engine.design import TiledDesign
 from expfam_bregman.engine.jit import kernel
 
 
@@ -35,7 +35,7 @@ class GridFactor:
 
     def __init__(self, h: Array, weights: Array) -> None:
         self.h, self.prior, self.width = h, weights / weights.sum(), h.shape[1]
-        self.design = Design(np.column_stack([np.ones(len(h)), h]))
+        self.design = TiledDesign(np.column_stack([np.ones(len(h)), h]))
 
     def integrate(self, multipliers: Array) -> tuple[Array, Array]:
         """The logarithm of the mass of each density q₀(y)·exp(λ·h(y)), and its means of h."""

@@ -1,5 +1,6 @@
 """The additive model q = g(φ′(q₀) + Σ λᵢ·fᵢ) on a table of y by z, and its two projections."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,12 +12,19 @@ from expfam_bregman._types import Array
 from expfam_bregman.convex.cells import require_within
 from expfam_bregman.convex.design import Design
 from expfam_bregman.convex.divergence import Divergence
-from expfam_bregman.convex.forward import ForwardProjection, is_interior, project_forward
+from expfam_bregman.convex.forward import (
+    ForwardProjection,
+    Iterate,
+    Newton,
+    is_interior,
+    project_forward,
+)
 from expfam_bregman.convex.generators import Entropy, Power, Square
 from expfam_bregman.convex.interval import POSITIVE, REALS
 from expfam_bregman.convex.legendre import Scaled, Separable
 from expfam_bregman.convex.standard import standard_form
 from expfam_bregman.engine.checks import check_choice, check_count, check_number, refuse_lazy
+from expfam_bregman.engine.design import TiledDesign
 from expfam_bregman.families import registry
 from expfam_bregman.latent.backward import check_marginal, project_backward
 from expfam_bregman.latent.boundary import boundary_error, escape, pressed, unattainable
@@ -25,6 +33,7 @@ from expfam_bregman.latent.scaling import Scaling
 
 # The most steps that each form of the forward projection takes by default.
 FORWARD_STEPS = {"newton": 100, "scaling": 100_000}
+_FEW_FEATURES = 200
 
 
 @dataclass(frozen=True)
@@ -158,21 +167,29 @@ class AdditiveModel:
 
     def summary(self, multipliers: Array) -> tuple[float, Array]:
         """Σ w·φ*(θ) and its gradient, the model's moments. The first is ∞ outside the domain."""
-        dual, natural = self.generator.conjugate, self.natural0 + self.design.combine(multipliers)
-        if is_interior(dual, natural):
-            with np.errstate(all="ignore"):
-                total = float(self.weights @ dual.value(natural))
-                moments = self.design.moments(self.weights * dual.gradient(natural))
-            if np.isfinite(total) and np.isfinite(moments).all():
-                return total, moments
+        dual = self.generator.conjugate
+        with np.errstate(all="ignore"):
+            if is_interior(dual, (at := self._at(multipliers)).natural):
+                total = float(self.weights @ dual.value(at.natural))
+                moments = self.design.moments(self.weights * at.point)
+                if math.isfinite(total + moments.sum()):
+                    return total, moments
         return np.inf, np.full(self.n_features, np.nan)
 
     def match(
         self, moments: Array, start: Array, method: str, tol: float, max_iter: int
     ) -> tuple[Array, float]:
         """The multipliers and residual of a forward projection, without checks."""
-        fit = self._project(moments, start, method, tol, max_iter)
-        return fit.multipliers, fit.residual
+        if method == "scaling":
+            fit = self._project(moments, start, method, tol, max_iter)
+            return fit.multipliers, fit.residual
+        newton = Newton(self.generator, self.design, moments, self._uneven_weights, None, tol)
+        with np.errstate(all="ignore"):
+            if self._inverse_hessian is not None:
+                gap = self.design.moments(self.weights * self._at(start).point) - moments
+                start = start - self._inverse_hessian @ gap
+            at, residual, _ = newton.run(self._at(start), max_iter)
+        return at.multipliers, residual
 
     def check_start(self, multipliers: ArrayLike) -> Array:
         """Multipliers that give a finite density."""
@@ -212,6 +229,24 @@ class AdditiveModel:
             raise ValueError(f"empirical must have shape {self.shape[:1]}, got {empirical.shape}.")
         return empirical
 
+    def _at(self, multipliers: Array) -> Iterate:
+        natural = self.natural0 + self.design.combine(multipliers)
+        return Iterate(multipliers, natural, self.generator.conjugate.gradient(natural))
+
+    @cached_property
+    def _inverse_hessian(self) -> Array | None:
+        """Under a quadratic generator it never changes, and one product makes a Newton step."""
+        if not self.generator.shift_invariant or self.n_features > _FEW_FEATURES:
+            return None
+        hessian = self.design.gram(self.weights * self.generator.conjugate.curvature(self.natural0))
+        units = np.sqrt(hessian.diagonal() + (hessian.diagonal() == 0))
+        units = np.outer(units, units)
+        return np.linalg.pinv(hessian / units, rtol=1e-10, hermitian=True) / units
+
+    @cached_property
+    def _uneven_weights(self) -> Array | None:
+        return None if (self.weights == 1).all() else self.weights
+
     @cached_property
     def _scaling(self) -> Scaling:
         return Scaling(self.generator, self.design, self.weights)
@@ -247,11 +282,15 @@ def with_constant(design: Design) -> Design:
     """The same features and a last column of ones."""
     if isinstance(design, ClassFeatures):
         raise ValueError("h needs a column of ones, which sets the size of each class.")
-    return Design(np.column_stack([design.matrix, np.ones(design.shape[0])]))
+    return TiledDesign(np.column_stack([design.matrix, np.ones(design.shape[0])]))
 
 
 def _spans_constant(design: Design) -> bool:
     ones = np.ones(design.shape[0])
+    if not isinstance(design, ClassFeatures) and any(
+        (design.column(i) == 1).all() for i in (0, -1)
+    ):
+        return True
     nearest = project_forward(Square(), design, design.moments(ones), 0.0, tol=1e-13, max_iter=5)
     return bool(np.abs(nearest.point - 1).max() < 1e-7)
 
@@ -264,7 +303,7 @@ def _as_design(features: ArrayLike | ClassFeatures) -> tuple[Design, tuple[int, 
     if array.ndim != 3 or not array.size:
         raise ValueError(f"features must have shape (n_y, n_z, n_features), got {array.shape}.")
     require_within(array, REALS, "features")
-    return Design(array.reshape(-1, array.shape[2])), (array.shape[0], array.shape[1])
+    return TiledDesign(array.reshape(-1, array.shape[2])), (array.shape[0], array.shape[1])
 
 
 def _as_weights(weights: ArrayLike | None, length: int, name: str) -> Array:

@@ -30,8 +30,8 @@ class Scaling:
         multipliers, n_iter = start, 0
         while True:
             point = self.dual.gradient(natural)
-            gap = self.design.moments(self.weights * point) - moments
-            residual = relative_residual(self.design, gap, moments, point, self.weights)
+            gap = self.design.moments(mass := self.weights * point) - moments
+            residual = relative_residual(self.design, gap, moments, np.abs(mass), self.weights)
             # One step at least: the caller may measure the residual in other units.
             if (n_iter and not residual > tol) or n_iter == max_iter:
                 break

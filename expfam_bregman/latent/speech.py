@@ -1,15 +1,16 @@
 """Speech spectra under Itakura-Saito, where an additive model of cosines is an all-pole filter."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 from scipy.io import wavfile
-from scipy.linalg import solve_toeplitz
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClusterMixin
 
 from expfam_bregman._types import Array, Seed
@@ -18,8 +19,9 @@ from expfam_bregman.convex.interval import POSITIVE, REALS, UNIT
 from expfam_bregman.engine import checks
 from expfam_bregman.engine.arrays import read_matrix
 from expfam_bregman.engine.driver import Run, iterate, restart, settled, warn_unconverged
+from expfam_bregman.engine.jit import frozen
 from expfam_bregman.engine.progress import Progress
-from expfam_bregman.latent import starts
+from expfam_bregman.latent import scores, starts
 from expfam_bregman.latent.alternate import Settings, alternate, finish, with_moments
 from expfam_bregman.latent.classes import ClassFeatures
 from expfam_bregman.latent.model import AdditiveModel
@@ -256,7 +258,8 @@ class AllPoleMixture(ClusterMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Fit to positive spectra of shape (n_frames, n_bins)."""
-        shapes = self._shapes(X, reset=True)
+        X = self._read(X, reset=True)
+        shapes = scores.by_blocks(lambda rows: _unit_level(X[rows]), X.shape, self.n_jobs)
         n_classes = checks.check_count(self.n_components, "n_components")
         order = _check_order(self.order, shapes.shape[1])
         n_init = checks.check_count(self.n_init, "n_init")
@@ -264,8 +267,10 @@ class AllPoleMixture(ClusterMixin, BaseEstimator):
         stop = settled(checks.check_number(self.tol, "tol"))
         rng = checks.as_generator(self.random_state)
         racers = shapes[starts.subsample(np.ones(len(shapes)), _RACE_FRAMES, rng)[0]]
-        cepstra = np.fft.irfft(np.log(racers))[:, 1 : order + 1]
-        starts.require_distinct(len(np.unique(cepstra.round(9), axis=0)), n_classes, len(shapes))
+        cepstra = np.fft.irfft(np.log(racers))[:, 1 : order + 1].copy()
+        n_distinct = len(starts.collapse(cepstra.round(9), np.ones(len(cepstra)))[0])
+        starts.require_distinct(n_distinct, n_classes, len(shapes))
+        even = racers / racers.mean(axis=1, keepdims=True)
 
         def run_on(frames: Array, weights: Array, mean_spectra: Array) -> Run[_Classes]:
             def step(state: _Classes) -> _Classes:
@@ -276,17 +281,18 @@ class AllPoleMixture(ClusterMixin, BaseEstimator):
 
         def solve(child: np.random.Generator) -> Run[_Classes]:
             shares = starts.seeded_shares(cepstra, np.ones(len(cepstra)), n_classes, child, 0)
-            even = racers / racers.mean(axis=1, keepdims=True)
             return run_on(racers, shares.mean(axis=0), shares.T @ even)
 
         with Progress("AllPoleMixture", self.verbose) as progress:
-            run, _ = restart(solve, rng.spawn(n_init), n_jobs=self.n_jobs)
+            run, _ = restart(
+                solve, rng.spawn(n_init), n_jobs=starts.threads(racers.size, self.n_jobs)
+            )
             if len(racers) < len(shapes):
                 run = run_on(shapes, run.state.next_weights, run.state.mean_spectra)
         ranking = np.argsort(-run.state.weights, kind="stable")
         self.weights_, self.filters_ = run.state.weights[ranking], run.state.filters[ranking]
         self.spectra_ = _responses(self.filters_, shapes.shape[1])
-        self.labels_ = _scores(shapes, self.weights_, self.spectra_)[0].argmax(axis=1)
+        self.labels_ = self._from_scores(scores.labels, X)
         self.objective_, self.history_ = run.state.objective, run.history
         self.n_iter_, self.converged_ = run.n_iter, run.converged
         if not run.converged:
@@ -295,49 +301,60 @@ class AllPoleMixture(ClusterMixin, BaseEstimator):
 
     def predict(self, X: ArrayLike) -> Array:
         """The most probable class of each frame."""
-        return self.predict_proba(X).argmax(axis=1)
+        return self._from_scores(scores.labels, self._read(X))
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """Memberships, of shape (n_frames, n_components)."""
-        return softmax(_scores(self._shapes(X), self.weights_, self.spectra_)[0], axis=1)
+        return self._from_scores(scores.memberships, self._read(X))
 
     def score(self, X: ArrayLike, y: None = None) -> float:
         """The mean over frames of log Σ πₖ·exp(−Σ D), or −``objective_`` on those fitted."""
-        return float(logsumexp(_scores(self._shapes(X), self.weights_, self.spectra_)[0], 1).mean())
+        return float(self._from_scores(scores.log_totals, self._read(X), level=True).mean())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.positive_only = True
         return tags
 
-    def _shapes(self, X: Any, reset: bool = False) -> Array:
+    def _read(self, X: Any, reset: bool = False) -> Array:
         subject = "A spectrum under Itakura-Saito"
-        return _unit_level(read_matrix(self, X, reset=reset, domain=POSITIVE, subject=subject))
+        return read_matrix(self, X, reset=reset, domain=POSITIVE, subject=subject)
+
+    def _from_scores(self, read: Callable[[Array], Array], X: Array, level: bool = False) -> Array:
+        """Only a density needs the frames at unit ``level``, which takes the log of each bin."""
+
+        def block(rows: slice) -> Array:
+            frames = _unit_level(X[rows]) if level else X[rows]
+            return read(_scores(frames, self.weights_, self.spectra_)[0])
+
+        return scores.by_blocks(block, X.shape, self.n_jobs)
 
 
 def _fit_classes(shapes: Array, weights: Array, mean_spectra: Array, order: int) -> _Classes:
     filters = _levinson(np.fft.irfft(mean_spectra)[:, : order + 1])[0]
-    scores, gains = _scores(shapes, weights, _responses(filters, shapes.shape[1]))
-    totals = logsumexp(scores, axis=1, keepdims=True)
-    # The floor keeps a class that has lost every frame defined.
-    shares = np.exp(scores - totals) + 1e-100
-    return _Classes(
-        weights, filters, -float(totals.mean()), shares.mean(axis=0), (shares / gains).T @ shapes
-    )
+    shares, gains = _scores(shapes, weights, _responses(filters, shapes.shape[1]))
+    objective = -float(scores.log_totals(shares).mean())
+    shares += 1e-100  # The floor keeps a class that has lost every frame defined.
+    return _Classes(weights, filters, objective, shares.mean(axis=1), (shares / gains) @ shapes)
 
 
-def _scores(shapes: Array, weights: Array, spectra: Array) -> tuple[Array, Array]:
-    """log πₖ − Σ D and the best gains. At unit levels, the mean of D is the log of that gain."""
-    n_bins = shapes.shape[1]
-    gains = shapes @ (_trapezoid(n_bins) / spectra).T
-    return np.log(weights) - (n_bins - 1) * np.log(gains), gains
+def _scores(frames: Array, weights: Array, spectra: Array) -> tuple[Array, Array]:
+    """log πₖ − Σ D and the best gains, by class. At unit levels, the mean of D is a gain's log.
+
+    Another level adds the same to every class.
+    """
+    n_bins = frames.shape[1]
+    gains = np.ascontiguousarray((frames @ (_trapezoid(n_bins) / spectra).T).T)
+    return np.log(weights)[:, None] - (n_bins - 1) * np.log(gains), gains
 
 
 def _levinson(lags: Array) -> tuple[Array, Array]:
     """For each row of autocorrelations, the stable filter (1, a₁, ..., aₚ) and its gain σ²."""
     # A trace of white noise keeps the equations solvable for a pure tone.
-    lags = np.column_stack([lags[:, 0] * (1 + 1e-13), lags[:, 1:]])
-    filters = np.array([np.r_[1, -solve_toeplitz(r[:-1], r[1:])] for r in lags])
+    lags, steps = lags.copy(), np.arange(lags.shape[1] - 1)
+    lags[:, 0] *= 1 + 1e-13
+    toeplitz, filters = lags[:, np.abs(steps - steps[:, None])], np.ones(lags.shape)
+    filters[:, 1:] = -np.linalg.solve(toeplitz, lags[:, 1:, None])[..., 0]
     return filters, np.vecdot(filters, lags)
 
 
@@ -350,8 +367,9 @@ def _unit_level(spectra: Array) -> Array:
     return spectra / np.exp(np.log(spectra) @ _trapezoid(spectra.shape[1]))[:, None]
 
 
+@lru_cache(maxsize=8)
 def _trapezoid(n_bins: int) -> Array:
-    return np.r_[0.5, np.ones(n_bins - 2), 0.5] / (n_bins - 1)
+    return frozen(np.r_[0.5, np.ones(n_bins - 2), 0.5] / (n_bins - 1))
 
 
 def _check_order(order: int, n_bins: int) -> int:

@@ -7,6 +7,9 @@ import pandas as pd
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.centres import nearest_centre, rough_centres
+from expfam_bregman.engine.threads import thread_count
+
+_THREADED_WORK = 200_000
 
 
 def collapse(rows: Array, weights: Array) -> tuple[Array, Array]:
@@ -14,15 +17,19 @@ def collapse(rows: Array, weights: Array) -> tuple[Array, Array]:
 
     Repeating a row and raising its weight then give the same fit, from the same seed.
     """
-    rows, weights = rows[weights > 0], weights[weights > 0] / weights.max()
+    if not weights.all():
+        rows, weights = rows[weights > 0], weights[weights > 0]
+    weights = weights / weights.max()
+    if len(set(head := rows[:1000, 0])) == len(head):  # The first column may well settle it.
+        order = np.argsort(first := rows[:, 0].copy())
+        if np.diff(first[order]).all():
+            return rows.take(order, axis=0), weights[order] / weights.sum()
     rank: Any = np.zeros(len(rows), dtype=np.int64)
     for column in rows.T:
         codes, values = pd.factorize(column, sort=True)
         if rank.max() >= 2**62 // len(values):
             rank = pd.factorize(rank, sort=True)[0]
         rank = rank * len(values) + codes
-        if len(values) == len(rows):
-            break
     _, first, rank = np.unique(rank, return_index=True, return_inverse=True)
     return rows[first], np.bincount(rank, weights) / weights.sum()
 
@@ -33,6 +40,11 @@ def subsample(shares: Array, most: int, rng: np.random.Generator) -> tuple[Array
         return slice(None), shares
     counts = rng.multinomial(most, shares / shares.sum())
     return np.flatnonzero(counts), counts[counts > 0] / most
+
+
+def threads(work: int, n_jobs: int | None) -> int | None:
+    """Threads for starts that touch ``work`` numbers in a pass. Small ones fight for the GIL."""
+    return 1 if work < _THREADED_WORK and thread_count(n_jobs) else n_jobs
 
 
 def seeded_shares(
