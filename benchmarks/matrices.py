@@ -82,7 +82,6 @@ def plain_cocluster(X, n_init):
 
 
 def cocluster_jobs(n):
-    rng = np.random.default_rng(0)
     for storage, X in counts(n).items():
         X = X[:, X.sum(axis=0) > 0]  # The peer fails on an empty column.
         model, peer = eb.BregmanCoclustering(K, random_state=0), SpectralCoclustering(K)
@@ -106,20 +105,16 @@ def cocluster_jobs(n):
         blocks = np.eye(K)[R].T @ (X @ np.eye(K)[C]) + 1e-9
         yield "predict", storage, partial(model.predict, X), partial(plain_assign, X, C, blocks)
         if storage == "dense":
-            u, v = X.sum(axis=1) / blocks.sum(axis=1)[R], X.sum(axis=0) / blocks.sum(axis=0)[C]
-            i, j = (rng.integers(size, size=n) for size in X.shape)
-            yield (
-                "approximation",
-                "",
-                model.approximation,
-                lambda: u[:, None] * (blocks[:, C] * v)[R],
-            )
-            yield (
-                "approximation_at",
-                "",
-                partial(model.approximation_at, i, j),
-                lambda: u[i] * blocks[R[i], C[j]] * v[j],
-            )
+            yield from approximation_jobs(model, X, blocks)
+
+
+def approximation_jobs(model, X, blocks):
+    R, C = model.row_labels_, model.column_labels_
+    u, v = X.sum(axis=1) / blocks.sum(axis=1)[R], X.sum(axis=0) / blocks.sum(axis=0)[C]
+    i, j = np.random.default_rng(0).integers(X.shape, size=(len(X), 2)).T.copy()
+    yield "approximation", "", model.approximation, lambda: u[:, None] * (blocks[:, C] * v)[R]
+    ours = partial(model.approximation_at, i, j)
+    yield "approximation_at", "", ours, lambda: u[i] * blocks[R[i], C[j]] * v[j]
 
 
 def plain_learn(X, pairs, similar, bounds, sweeps, von_neumann):

@@ -205,3 +205,46 @@ def test_basis_6_keeps_its_means_where_the_divergence_clips(seed, losses):
     model = fit(X, losses["beta 3"][0], 6, (3, 3))
     A = indicators(model)
     np.testing.assert_allclose(A @ model.approximation().ravel(), A @ X.ravel(), rtol=1e-8)
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("name", ["squared", "kl"])
+@pytest.mark.parametrize("basis", range(2, 6))
+def test_the_quick_search_takes_the_steps_of_the_general_one(basis, name, storage, monkeypatch):
+    rng = np.random.default_rng(basis)
+    X = rng.poisson(rng.gamma(1, size=(300, 3)) @ rng.gamma(1, size=(3, 40)))
+    X = storage(X * (rng.random(X.shape) < (1 if storage is np.asarray else 0.2)) + np.eye(1, 40))
+    weights = weighting("product", X.shape, rng)[0]
+    labels = np.argsort(X.sum(axis=1)).argsort() // 100, rng.permutation(40) % 2
+    model = eb.BregmanCoclustering((3, 2), name, basis, init=labels)
+    with monkeypatch.context() as patch:
+        patch.delattr("expfam_bregman.factor.cocluster.solver.Search.step")
+        history, rows = model.fit(X, **weights).history_, model.row_labels_
+    monkeypatch.setattr("expfam_bregman.factor.cocluster.quick.applies", lambda *_: False)
+    np.testing.assert_allclose(history, model.fit(X, **weights).history_, rtol=1e-10)
+    np.testing.assert_array_equal(rows, model.row_labels_)
+
+
+@pytest.mark.parametrize("name", ["squared", "kl"])
+@pytest.mark.parametrize("basis", range(1, 6))
+def test_new_rows_go_where_their_loss_is_least(basis, name, losses):
+    rng = np.random.default_rng(basis)
+    X, new = rng.gamma(2, size=(2, 50, 9))
+    X[rng.random(X.shape) < 0.1] = np.nan
+    model = fit(X, name, basis, column_weight=(v := rng.uniform(0.5, 2, 9)))
+    Z = model.approximation([np.argmax(model.row_labels_ == c) for c in range(3)])[:, None]
+    if basis in (3, 5):
+        wanted, found = (new @ v)[:, None], (Z @ v)[..., None]
+        Z = Z * wanted / found if name == "kl" else Z + (wanted - found) / v.sum()
+    np.testing.assert_array_equal(model.predict(new), (losses[name][1](new, Z) @ v).argmin(axis=0))
+
+
+@pytest.mark.parametrize("gaps", [0, 0.05])
+def test_a_long_matrix_is_searched_through_a_sample(gaps):
+    rng = np.random.default_rng(0)
+    rows, columns = rng.choice(3, 100_000, p=[0.9, 0.09, 0.01]), np.arange(9) % 3
+    X = rng.poisson(1 + 30 * np.eye(3)[rows][:, columns]).astype(float)
+    X[rng.random(X.shape) < gaps] = np.nan
+    model = fit(X, n_clusters=3, n_init=3)
+    assert adjusted_rand_score(columns, model.column_labels_) == 1
+    assert adjusted_rand_score(rows, model.row_labels_) > 0.99

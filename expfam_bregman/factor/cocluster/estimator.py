@@ -1,6 +1,5 @@
 """The scikit-learn estimator for co-clustering."""
 
-import math
 import warnings
 from dataclasses import replace
 from typing import Any, Self
@@ -16,26 +15,20 @@ from expfam_bregman._types import Array, Matrix, Seed
 from expfam_bregman.convex.legendre import CANCELLATION, Separable
 from expfam_bregman.convex.standard import standard_form
 from expfam_bregman.engine import checks
-from expfam_bregman.engine.driver import Run, iterate, restart, warn_unconverged
+from expfam_bregman.engine.driver import Run, warn_unconverged
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.factor import inputs
-from expfam_bregman.factor.cocluster import start
 from expfam_bregman.factor.cocluster.fitting import EXACT, can_scale
 from expfam_bregman.factor.cocluster.model import BASES, Basis, interior_mean
 from expfam_bregman.factor.cocluster.reading import read_entries
-from expfam_bregman.factor.cocluster.regroup import regroup
-from expfam_bregman.factor.cocluster.scoring import Scorer, is_blank
-from expfam_bregman.factor.cocluster.solver import Search, State, came_to_rest, in_order
-from expfam_bregman.factor.cocluster.table import Layout, Table
+from expfam_bregman.factor.cocluster.scoring import Scorer
+from expfam_bregman.factor.cocluster.solver import State
+from expfam_bregman.factor.cocluster.strategy import Strategy
+from expfam_bregman.factor.cocluster.table import Table
 
 _TOLERATED = 1e-6  # A larger relative error in a preserved mean is reported.
-_STARTS = 10
-_WORK_FOR_STARTS = 5 * 10**8  # Stored entries × clusters × starts.
-_CELLS_FOR_STARTS = 500_000
-_POLISH = 30  # The most further iterations that the best start is given to come to rest.
-# While starts compete, their losses need fewer digits and their means are only rough.
-_ROUGH_CANCELLATION, _ROUGH_ACCURACY = 1e-9, 1e-4
+_PIECE = 2**14  # Entries of the approximation that are worked out at once.
 
 
 class BregmanCoclustering(BiclusterMixin, BaseEstimator):
@@ -58,12 +51,12 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
         3: of each block and row. 4: of each block and column. 5: of each block, row and column.
         6: of each row within each column cluster, and each column within each row cluster.
     n_init : int or "auto"
-        The number of starts. "auto" is 10, or 1 if ``init`` gives labels. It falls to 2 or 3
-        on large matrices.
+        The number of starts. "auto" is 1 if ``init`` gives labels, and otherwise from 2 to 16,
+        depending on their cost.
     init : "spectral", "random" or a pair (row labels, column labels)
         "spectral" runs k-means on the leading singular vectors in the metric of the divergence.
-        Every third later start is random. After three or more, the best is improved by dissolving
-        one cluster and splitting another.
+        Some or all later starts are random. After three or more, the best is improved by dissolving
+        one cluster and splitting another, and where that is cheap, by drawing some labels anew.
     max_iter : int
         The most reassignments of rows and columns for each start.
     tol : float
@@ -195,11 +188,14 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
         """
         X, basis = inputs.read_matrix(self, X, reset=False), BASES[self.basis_]
         v = self.column_weight_ * np.isfinite(self.terms_.columns).any(axis=1)
-        parts = read_entries(self, X, entry_weight, self.divergence_)
-        table = Table(self._generator, *parts, np.ones(X.shape[0]), v)
-        across = table.pooled(self.column_labels_, self.block_means_.shape[1])
+        table = Table(
+            self._generator,
+            *read_entries(self, X, entry_weight, self.divergence_),
+            np.ones(X.shape[0]),
+            v,
+        )
         scorer = Scorer(self.mean_, CANCELLATION, EXACT, self.n_jobs)
-        return scorer(table, across, self.column_labels_, basis, self.terms_).losses.argmin(axis=1)
+        return scorer.best_clusters(table, self.column_labels_, basis, self.terms_)
 
     def approximation(self, rows: Any = slice(None), columns: Any = slice(None)) -> Array:
         """The approximation as a dense array, missing entries included.
@@ -209,16 +205,42 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
         check_is_fitted(self)
         labels = self.row_labels_, self.column_labels_
         i, j = np.arange(len(labels[0]))[rows], np.arange(len(labels[1]))[columns]
-        return self.approximation_at(np.reshape(i, (-1, 1)), np.ravel(j))
+        i, j, terms = np.ravel(i), np.ravel(j), self.terms_
+        out, step = np.empty((len(i), len(j))), max(1, _PIECE // max(len(j), 1))
+        profiles, generator = terms.profiles(labels[1], j), self._generator
+        for first in range(0, len(i), step):
+            some = i[first : first + step]
+            natural, own = (
+                profiles.take(labels[0].take(some), axis=0),
+                terms.rows.take(some, axis=0),
+            )
+            with np.errstate(invalid="ignore"):
+                natural += own if own.shape[1] == 1 else own[:, labels[1][j]]
+            out[first : first + step] = self._means(generator, natural)
+        return out
 
     def approximation_at(self, rows: ArrayLike, columns: ArrayLike) -> Array:
         """The approximation at the pairs (rows[p], columns[p]), such as ratings to predict."""
         check_is_fitted(self)
         labels = self.row_labels_, self.column_labels_
-        natural = self.terms_.natural(labels, np.asarray(rows), np.asarray(columns))
-        # Terms that never met in the data can add up to anything, even to a θ outside the domain.
-        natural = np.where(np.isinf(natural), natural, np.clip(natural, *self.terms_.span))
-        return np.where(np.isnan(natural), self.mean_, self._generator.conjugate.gradient(natural))
+        i, j = np.broadcast_arrays(rows, columns)
+        if i.size and not {i.dtype.kind, j.dtype.kind} <= {"i", "u"}:
+            raise ValueError(f"rows and columns must be integers, got {i.dtype} and {j.dtype}.")
+        out, generator = np.empty(i.shape), self._generator
+        flat, i, j = out.reshape(-1), i.ravel(), j.ravel()
+        for first in range(0, len(flat), _PIECE):
+            part = slice(first, first + _PIECE)
+            flat[part] = self._means(generator, self.terms_.natural(labels, i[part], j[part]))
+        return out
+
+    def _means(self, generator: Separable, natural: Array) -> Array:
+        if np.isfinite(span := self.terms_.span).any():
+            # Terms that never met in the data can add up to a θ outside the domain.
+            natural = np.where(np.isinf(natural), natural, np.clip(natural, *span))
+        means = generator.conjugate.gradient(natural)
+        if np.isnan(natural.max(initial=0.0)):
+            return np.where(np.isnan(natural), self.mean_, means)
+        return means
 
     @property
     def rows_(self) -> Array:
@@ -237,37 +259,26 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
     def _solve(
         self, tables: tuple[Table, Table], basis: Basis, wanted: tuple[int, int], progress: Progress
     ) -> Run[State]:
-        kinds = _kinds(tables[0], basis), _kinds(tables[1], basis.T)
-        counts = _feasible(wanted[0], kinds[0], "row"), _feasible(wanted[1], kinds[1], "column")
-        typical = interior_mean(tables[0].generator, tables[0].overall)
-        rough = Search(
-            basis, Scorer(typical, _ROUGH_CANCELLATION, _ROUGH_ACCURACY, self.n_jobs), kinds
-        )
-        exact = replace(rough, scorer=Scorer(typical, CANCELLATION, EXACT, self.n_jobs))
-        rng = checks.as_generator(self.random_state)
-        inits = self._inits(tables, basis, counts)
-        points = start.embed(tables, basis, counts, rng) if inits[0] == "spectral" else []
-
-        def solve(labels: list[Array]) -> Run[State]:
-            state, stop = rough.start(Layout.of(tables, labels, counts)), came_to_rest(self.tol)
-            return iterate(rough.step, state, stop=stop, max_iter=self.max_iter, progress=progress)
-
-        def first_labels(init: Any, rng: np.random.Generator) -> list[Array]:
-            if init == "spectral":
-                return [start.spectral_labels(points[a], kinds[a], counts[a], rng) for a in (0, 1)]
-            if init == "random":
-                return [start.random_labels(kinds[a], counts[a], rng) for a in (0, 1)]
-            return init
-
-        jobs = zip(inits, rng.spawn(len(inits)), strict=True)
-        best, _ = restart(lambda job: solve(first_labels(*job)), jobs, n_jobs=self.n_jobs)
-        if points and len(inits) > 2:
-            best = regroup(best, rough, points, solve, budget=len(inits))
-        spare = min(self.max_iter - best.n_iter, _POLISH)
-        last = iterate(rough.step, best.state, stop=came_to_rest(None), max_iter=spare)
-        state = exact.start(*in_order(last.state, basis))
-        history = np.r_[best.history[:-1], last.history[:-1], state.objective]
-        return Run(state, np.minimum.accumulate(history), best.converged)
+        if isinstance(init := self.init, str):
+            checks.check_choice(init, "init", ("spectral", "random"))
+        else:
+            init = _given_labels(init, tables[0].shape, wanted)
+        n_init = None if self.n_init == "auto" else checks.check_count(self.n_init, "n_init")
+        rng, limits = checks.as_generator(self.random_state), (n_init, self.max_iter, self.tol)
+        strategy = Strategy(tables, basis, wanted, init, *limits, rng, self.n_jobs, progress)
+        if not isinstance(init, str):
+            _given_labels(init, tables[0].shape, strategy.counts)
+        run = strategy.best()
+        for used, asked, what in zip(
+            run.state.layout.counts, wanted, ("row", "column"), strict=True
+        ):
+            if used < asked:
+                warnings.warn(
+                    f"X has no more than {used} distinct {what}s to cluster, so {used} of the "
+                    f"{asked} {what} clusters are used.",
+                    stacklevel=3,
+                )
+        return run
 
     def _wanted_counts(self) -> tuple[int, int]:
         given: Any = self.n_clusters
@@ -275,20 +286,6 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
         if len(pair) != 2:
             raise ValueError(f"n_clusters must be an integer or a pair of them, got {given!r}.")
         return checks.check_count(pair[0], "n_clusters"), checks.check_count(pair[1], "n_clusters")
-
-    def _inits(
-        self, tables: tuple[Table, Table], basis: Basis, counts: tuple[int, int]
-    ) -> list[Any]:
-        first: Any
-        if isinstance(self.init, str):
-            checks.check_choice(self.init, "init", ("spectral", "random"))
-            first, count = self.init, _automatic_starts(tables, basis, counts)
-        else:
-            first, count = _given_labels(self.init, tables[0].shape, counts), 1
-        if self.n_init != "auto":
-            count = checks.check_count(self.n_init, "n_init")
-        later = ["spectral", "spectral", "random"] if first == "spectral" else ["random"] * 3
-        return [first] + [later[i % 3] for i in range(count - 1)]
 
     def __sklearn_tags__(self) -> Any:
         return inputs.tag_input(super().__sklearn_tags__(), self.divergence)
@@ -301,31 +298,6 @@ def _weights(weights: ArrayLike | None, size: int, name: str) -> Array:
 
 def _has_implicit_zeros(x: Matrix, e: Matrix | None) -> bool:
     return sparse.issparse(x) and e is None
-
-
-def _automatic_starts(tables: tuple[Table, Table], basis: Basis, counts: tuple[int, int]) -> int:
-    """Fewer where each is dear, and fewest where every fit is a projection on many cells."""
-    cells = max(inputs.stored(tables[0].sums).size, 1)
-    if can_scale(tables[0]) or not (basis.rows and basis.columns):
-        return int(np.clip(_WORK_FOR_STARTS // (cells * sum(counts)), 3, _STARTS))
-    if tables[0].is_product:
-        cells = math.prod(len(np.unique(t.margins.means(t.generator))) for t in tables)
-    return int(np.clip(_CELLS_FOR_STARTS // cells, 2, _STARTS))
-
-
-def _kinds(table: Table, basis: Basis) -> Array:
-    return table.kinds((table.u > 0) & ~is_blank(table, basis))
-
-
-def _feasible(wanted: int, kinds: Array, what: str) -> int:
-    distinct = int(kinds.max()) + 1
-    if max(distinct, 1) < wanted:
-        warnings.warn(
-            f"X has {distinct} distinct {what}s to cluster, so {max(distinct, 1)} of the {wanted} "
-            f"{what} clusters are used.",
-            stacklevel=4,
-        )
-    return min(wanted, max(distinct, 1))
 
 
 def _given_labels(init: Any, shape: tuple[int, int], counts: tuple[int, int]) -> list[Array]:

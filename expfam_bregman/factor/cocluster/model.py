@@ -78,14 +78,20 @@ class Terms:
 
     def natural(self, labels: tuple[Array, Array], i: Array, j: Array) -> Array:
         """θ at rows i and columns j, which broadcast. It is NaN where infinite terms disagree."""
-        R, C = labels[0][i], labels[1][j]
+        R, C = labels[0].take(i), labels[1].take(j)
         with np.errstate(invalid="ignore"):
-            return self.blocks[R, C] + pick(self.rows, i, C) + pick(self.columns, j, R)
+            return pick(self.blocks, R, C) + pick(self.columns, j, R) + pick(self.rows, i, C)
+
+    def profiles(self, labels: Array, j: Array | slice = slice(None)) -> Array:
+        """The part of θ that the rows of each cluster share, at the columns j with these labels."""
+        with np.errstate(invalid="ignore"):
+            return self.blocks.take(labels[j], axis=1) + self.columns[j].T
 
 
 def pick(terms: Array, items: Array, clusters: Array) -> Array:
     """terms[items, clusters], where a single column serves every cluster."""
-    return terms[items, clusters if terms.shape[1] > 1 else 0]
+    width = terms.shape[1]
+    return terms.take(items if width == 1 else items * np.intp(width) + clusters)
 
 
 def natural_means(generator: Separable, sums: Sums) -> Array:

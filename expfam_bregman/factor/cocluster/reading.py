@@ -21,15 +21,10 @@ def read_entries(
     An entry of weight zero is missing, and may hold anything.
     """
     if entry_weight is None:
-        inputs.check_entries(estimator, X, chosen)
-        X = inputs.compact(X)
-        missing = np.isnan(inputs.stored(X))
-        if not missing.any():
-            return X, None, None
-        if sparse.issparse(X):
-            filled, gaps = inputs.split_missing(X)
+        filled, gaps = inputs.admit(estimator, X, chosen)
+        if gaps is None or sparse.issparse(gaps):
             return filled, None, gaps
-        weights = inputs.compact((~missing).astype(float))
+        weights = inputs.compact(1 - gaps)
     else:
         weights = inputs.compact(_checked_weights(entry_weight, X.shape))
     x, e = _observed(X, weights)

@@ -1,49 +1,84 @@
-"""Escape the usual local minimum, in which one group has two clusters and two groups share one."""
+"""Two ways out of a local minimum, which both start again near the best clustering."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import cycle, islice
+from typing import Any
 
 import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.driver import Run
-from expfam_bregman.factor.cocluster.solver import Search, State
 from expfam_bregman.factor.cocluster.start import Points
+
+Solve = Callable[[list[Array], Any], Run[Any]]  # From labels, and a state near them.
 
 _TRIES = 2  # Proposals for each side of one clustering.
 _WORTHWHILE = 1e-4  # A smaller relative gain is kept, but starts no new round.
+_SHARES = 0.3, 0.6, 0.3, 0.8  # Of the labels that a shake draws anew.
+_RETURNS, _SAME = 4, 1e-5
 
 
 def regroup(
-    best: Run[State],
-    search: Search,
+    best: Run[Any],
+    losses: Callable[[Any, int], Array],
+    weights: Sequence[Array],
     points: Sequence[Points],
-    solve: Callable[[list[Array]], Run[State]],
+    solve: Solve,
     budget: int,
-) -> Run[State]:
-    """Solve from proposals around the best run, until all of them fail or the budget is spent."""
-    proposals = _proposals(best.state, search, points)
+) -> Run[Any]:
+    """Mend the usual fault, that one group has two clusters and two groups share one.
+
+    It ends when all proposals around the best run have failed, or the budget is spent.
+    """
+
+    def around(state: Any) -> Iterator[list[Array]]:
+        rows, columns = state.labels
+        by_rows, by_columns = (
+            _regrouped(state.labels[a], losses(state, a), weights[a], points[a]) for a in (0, 1)
+        )
+        for _ in range(_TRIES):
+            yield from ([labels, columns] for labels in islice(by_rows, 1))
+            yield from ([rows, labels] for labels in islice(by_columns, 1))
+
+    proposals = around(best.state)
     for _ in range(budget):
         if (labels := next(proposals, None)) is None:
             break
-        before, best = (
-            best.state.objective,
-            min(best, solve(labels), key=lambda r: r.state.objective),
-        )
+        before, run = best.state.objective, solve(labels, best.state)
+        best = run if run.state.objective < before else best
         if best.state.objective < (1 - _WORTHWHILE) * before:
-            proposals = _proposals(best.state, search, points)
+            proposals = around(best.state)
     return best
 
 
-def _proposals(state: State, search: Search, points: Sequence[Points]) -> Iterator[list[Array]]:
-    layout = state.layout
-    rows, columns = layout.rows.labels, layout.columns.labels
-    losses = search.score(layout.T, search.basis.T, state.terms.T).losses
-    by_rows = _regrouped(rows, state.scores.losses, layout.rows.table.u, points[0])
-    by_columns = _regrouped(columns, losses, layout.columns.table.u, points[1])
-    for _ in range(_TRIES):
-        yield from ([labels, columns] for labels in islice(by_rows, 1))
-        yield from ([rows, labels] for labels in islice(by_columns, 1))
+def shake(
+    best: Run[Any],
+    kinds: Sequence[Array],
+    solve: Solve,
+    budget: int,
+    rng: np.random.Generator,
+) -> Run[Any]:
+    """Draw a share of the best labels anew, until several such starts in a row come back."""
+    returns = 0
+    for share in islice(cycle(_SHARES), budget):
+        labels = [_shaken(*side, share, rng) for side in zip(best.state.labels, kinds, strict=True)]
+        before, run = best.state.objective, solve(labels, best.state)
+        best = run if run.state.objective < before else best
+        returns = returns + 1 if abs(run.state.objective - before) <= _SAME * abs(before) else 0
+        if returns == _RETURNS:
+            break
+    return best
+
+
+def _shaken(labels: Array, kinds: Array, share: float, rng: np.random.Generator) -> Array:
+    """Some rows take the label of another. How clusters are numbered does not matter to that."""
+    size = kinds.max() + 1
+    by_kind = np.zeros(size + 1, np.intp)  # The last place is for the rows that do not count.
+    by_kind[kinds] = labels
+    sources = (rng.random(size) * (size / share)).astype(np.intp)
+    chosen = np.flatnonzero(sources < size)
+    by_kind[chosen] = by_kind[sources[chosen]]
+    return by_kind[kinds]
 
 
 def _regrouped(labels: Array, losses: Array, weights: Array, points: Points) -> Iterator[Array]:

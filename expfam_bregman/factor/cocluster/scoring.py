@@ -7,6 +7,7 @@ to each profile, so it may move to a cluster whose level differs from its own. T
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +16,7 @@ from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.generators import Entropy, Square
 from expfam_bregman.convex.legendre import Separable
 from expfam_bregman.convex.roots import solve_increasing
+from expfam_bregman.engine.jit import kernel
 from expfam_bregman.engine.threads import ordered_map
 from expfam_bregman.factor.cocluster.model import Basis, Detail, Terms, natural_means
 from expfam_bregman.factor.cocluster.table import Sums, Table, Weights, classes
@@ -22,7 +24,7 @@ from expfam_bregman.factor.inputs import stored
 
 _BLOCK_ENTRIES = 2**17
 # An infinite term is scored as a finite one that comes this close to the boundary.
-_NEARLY_ZERO = 1e-30
+NEARLY_ZERO = 1e-30
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,7 @@ class Scorer:
         """Score the rows, given their sums ``across`` the clusters that label the ``columns``."""
         generator, (n, count) = table.generator, across.total.shape
         if basis.columns:
-            with np.errstate(invalid="ignore"):
-                profiles = self._finite(generator, terms.blocks[:, columns] + terms.columns.T)
+            profiles = self._finite(generator, terms.profiles(columns))
             weights, linear = table.weights, table.sums @ profiles.T
         else:
             profiles = self._finite(generator, terms.blocks)
@@ -85,13 +86,45 @@ class Scorer:
             size[doubtful] = np.sqrt(size[doubtful]) * np.sqrt(losses[doubtful].min(axis=1))
         return Scores(losses, 1e-14 * size, levels)
 
+    def best_clusters(self, table: Table, columns: Array, basis: Basis, terms: Terms) -> Array:
+        """The best cluster for each row. Where losses are linear, only near ties are scored."""
+        labels = np.empty(table.shape[0], np.intp)
+        rows: Any = slice(None)
+        if (planes := self._planes(table, columns, basis, terms)) is not None:
+            slopes, intercepts = planes
+            for first in range(0, len(labels), step := _rows_at_once(table.data)):
+                part = table.data if step >= len(labels) else table.data[first : first + step]
+                _clear_winners(part @ slopes, intercepts, labels[first : first + step])
+            if labels.min() >= 0:
+                return labels
+            rows = np.flatnonzero(labels < 0)
+            table = table.of_rows(rows, table.u[rows])
+        across = table.pooled(columns, terms.blocks.shape[1])
+        labels[rows] = self(table, across, columns, basis, terms).losses.argmin(axis=1)
+        return labels
+
+    def _planes(
+        self, table: Table, columns: Array, basis: Basis, terms: Terms
+    ) -> tuple[Array, Array] | None:
+        """Slopes (d, k) and intercepts, if a row loses intercept − x·slope, plus a constant."""
+        generator, v = table.generator, table.v
+        is_linear = not basis.rows or (basis.rows == Detail.OVERALL and type(generator) in _LEVELS)
+        if not (is_linear and table.is_product and v.any()):
+            return None
+        profiles, weights = self._finite(generator, terms.profiles(columns)), Weights(1, v, None)
+        if basis.rows:  # A row's level is that of any other row, plus the same in every cluster.
+            sums = Sums(np.array([[self.typical * v.sum()]]), np.array([[v.sum()]]))
+            profiles = profiles + _LEVELS[type(generator)](generator, weights, profiles, sums)[1].T
+        intercepts = _fixed_costs(generator, weights, profiles)[0].copy()
+        return np.ascontiguousarray((profiles * v).T), intercepts
+
     def _finite(self, generator: Separable, profiles: Array) -> Array:
         finite = np.isfinite(profiles)
         if finite.all():
             return profiles
         ends = np.array([generator.domain.low, generator.domain.high])
         with np.errstate(all="ignore"):
-            near = ends + _NEARLY_ZERO * (self.typical - ends)
+            near = ends + NEARLY_ZERO * (self.typical - ends)
             near = np.where(near == ends, np.nextafter(ends, self.typical), near)
             centre, low, high = generator.gradient(np.r_[self.typical, near])
         least = profiles.min(where=finite, initial=centre)
@@ -149,6 +182,23 @@ def is_blank(table: Table, basis: Basis) -> Array:
     """The rows that fit every cluster alike: unobserved, or on the boundary with own terms."""
     natural = natural_means(table.generator, table.margins)[:, 0]
     return ~np.isfinite(natural) if basis.rows else np.isnan(natural)
+
+
+def _rows_at_once(X: Matrix) -> int:
+    return X.shape[0] if sparse.issparse(X) else max(64, _BLOCK_ENTRIES // X.shape[1])
+
+
+@kernel
+def _clear_winners(products: Array, intercepts: Array, labels: Array) -> None:
+    """The least of intercepts − products in each row, or −1 where rounding could decide."""
+    for i in range(len(labels)):
+        least, second, best = np.inf, np.inf, 0
+        for c in range(len(intercepts)):
+            loss = intercepts[c] - products[i, c]
+            second = min(second, max(loss, least))
+            best, least = c if loss < least else best, min(least, loss)
+        clear = second - least > 1e-9 * (abs(intercepts[best]) + abs(products[i, best]))
+        labels[i] = best if clear else -1
 
 
 def _split(rows: Array, entries_each: int) -> list[Array]:

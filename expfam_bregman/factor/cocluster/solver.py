@@ -9,7 +9,7 @@ from expfam_bregman.engine.driver import Stop
 from expfam_bregman.factor.cocluster.fitting import EXACT, fit_terms, has_closed_form
 from expfam_bregman.factor.cocluster.model import Basis, Detail, Terms
 from expfam_bregman.factor.cocluster.scoring import Scorer, Scores, is_blank
-from expfam_bregman.factor.cocluster.table import Layout
+from expfam_bregman.factor.cocluster.table import Layout, Table
 
 
 @dataclass(frozen=True)
@@ -22,14 +22,24 @@ class State:
     objective: float
     moved: bool = True
 
+    @property
+    def labels(self) -> list[Array]:
+        return [self.layout.rows.labels, self.layout.columns.labels]
+
 
 @dataclass(frozen=True)
 class Search:
     """``kinds`` numbers the distinct rows, and columns, that can keep a cluster alive."""
 
+    tables: tuple[Table, Table]
     basis: Basis
-    scorer: Scorer
+    counts: tuple[int, int]
     kinds: tuple[Array, Array]
+    scorer: Scorer
+
+    def begin(self, labels: list[Array], near: State | None = None) -> State:
+        """The state at these labels. One that is ``near`` is of no use here."""
+        return self.start(Layout.of(self.tables, labels, self.counts))
 
     def start(self, layout: Layout, warm: Terms | None = None) -> State:
         terms = fit_terms(layout, self.basis, warm, self.scorer.accuracy)
@@ -47,19 +57,25 @@ class Search:
                 return replace(new, objective=min(new.objective, state.objective))
         return replace(state, moved=False)
 
+    def losses(self, state: State, axis: int) -> Array:
+        """Of each row, or each column, in each cluster."""
+        if axis == 0:
+            return state.scores.losses
+        return self._score(state.layout.T, self.basis.T, state.terms.T).losses
+
     def _advance(self, state: State, accuracy: float) -> State:
         basis, first = self.basis, state.layout
         second, terms = _move_rows(first, basis, state.terms, state.scores, self.kinds[0], accuracy)
         flipped = second.T
-        scores = self.score(flipped, basis.T, terms.T)
+        scores = self._score(flipped, basis.T, terms.T)
         third, terms = _move_rows(flipped, basis.T, terms.T, scores, self.kinds[1], accuracy)
         return self._measured(third.T, terms.T, second is not first or third is not flipped)
 
     def _measured(self, layout: Layout, terms: Terms, moved: bool) -> State:
-        scores = self.score(layout, self.basis, terms)
+        scores = self._score(layout, self.basis, terms)
         return State(layout, terms, scores, _total(layout, scores), moved)
 
-    def score(self, layout: Layout, basis: Basis, terms: Terms) -> Scores:
+    def _score(self, layout: Layout, basis: Basis, terms: Terms) -> Scores:
         rows = layout.rows
         scores = self.scorer(rows.table, rows.across, layout.columns.labels, basis, terms)
         return replace(scores, levels=[]) if has_closed_form(rows.table, basis) else scores
@@ -78,7 +94,7 @@ def _move_rows(
     best = scores.losses.argmin(axis=1)
     gains = scores.losses[index, best] < scores.losses[index, old] - scores.rounding
     chosen = np.where(gains, best, old)
-    labels, sources = _fill_empty(chosen, scores.losses[index, chosen], kinds, layout.counts[0])
+    labels, sources = fill_empty(chosen, scores.losses[index, chosen], kinds, layout.counts[0])
     if not np.array_equal(labels, old):
         layout = layout.relabelled(labels)
     elif has_closed_form(layout.rows.table, basis):
@@ -90,7 +106,7 @@ def _move_rows(
     return layout, fit_terms(layout, basis, Terms(terms.blocks[sources], rows, columns), accuracy)
 
 
-def _fill_empty(labels: Array, losses: Array, kinds: Array, count: int) -> tuple[Array, Array]:
+def fill_empty(labels: Array, losses: Array, kinds: Array, count: int) -> tuple[Array, Array]:
     """Give each empty cluster the worst-fitted row that another can spare, with its copies.
 
     That splits a cluster, which cannot raise the loss. Also return what each was split from.
@@ -109,12 +125,11 @@ def _fill_empty(labels: Array, losses: Array, kinds: Array, count: int) -> tuple
     return labels, sources
 
 
-def in_order(state: State, basis: Basis) -> tuple[Layout, Terms]:
+def in_order(layout: Layout, terms: Terms | None, basis: Basis) -> tuple[Layout, Terms | None]:
     """Number the row clusters by decreasing weight, and the column clusters by where they peak.
 
     Blank rows and columns go to cluster 0, so the terms are only a start for one more fit.
     """
-    layout, terms = state.layout, state.terms
     sides, generator = (layout.rows, layout.columns), layout.rows.table.generator
     blank = is_blank(sides[0].table, basis), is_blank(sides[1].table, basis.T)
     sizes = np.bincount(sides[0].labels, sides[0].table.u * ~blank[0], layout.counts[0])
@@ -125,9 +140,11 @@ def in_order(state: State, basis: Basis) -> tuple[Layout, Terms]:
     lift = np.nan_to_num(lift, nan=-np.inf)[by_weight]
     orders = by_weight, np.lexsort((-lift.max(axis=0), lift.argmax(axis=0)))
     labels = [np.where(blank[a], 0, np.argsort(orders[a])[sides[a].labels]) for a in (0, 1)]
+    layout = Layout.of([side.table for side in sides], labels, layout.counts)
+    if terms is None:
+        return layout, None
     rows = terms.rows[:, orders[1]] if basis.rows == Detail.BY_CLUSTER else terms.rows
     columns = terms.columns[:, orders[0]] if basis.columns == Detail.BY_CLUSTER else terms.columns
-    layout = Layout.of([side.table for side in sides], labels, layout.counts)
     return layout, Terms(terms.blocks[np.ix_(*orders)], rows, columns)
 
 

@@ -37,7 +37,7 @@ def times(matrix: Matrix, factors: Array, rows: Array | None = None) -> Matrix:
 
 def classes(*keys: Array) -> tuple[Array, Array]:
     """Number the distinct tuples of keys in increasing order: each item's, and one item of each."""
-    order = np.lexsort(keys[::-1])
+    order = np.lexsort(keys[::-1]) if len(keys) > 1 else np.argsort(keys[0])
     ordered = np.array([key[order] for key in keys])
     first = np.r_[True, (ordered[:, 1:] != ordered[:, :-1]).any(axis=0)]
     numbers = np.empty(len(order), np.intp)
@@ -139,8 +139,7 @@ class Table:
     ) -> None:
         """``e`` is stored like ``x``. Without it e = 1 − ``gaps``, and x is zero in the gaps."""
         self.generator, self.shape, self.u, self.v = generator, x.shape, u, v
-        self._parts = x, e, gaps
-        self.sums = self._weighted(stored(x))
+        self.data, self._parts = x, (x, e, gaps)
         if e is not None:
             self.weights = Weights(len(u), None, self._with_v(e))
         else:
@@ -150,6 +149,14 @@ class Table:
     def transposed(self) -> "Table":
         x, e, gaps = (None if part is None else transposed(part) for part in self._parts)
         return Table(self.generator, x, e, gaps, self.v, self.u)
+
+    def of_rows(self, rows: Array, u: Array) -> "Table":
+        x, e, gaps = (None if part is None else part[rows] for part in self._parts)
+        return Table(self.generator, x, e, gaps, u, self.v)
+
+    @cached_property
+    def sums(self) -> Matrix:
+        return self._weighted(stored(self.data))
 
     @cached_property
     def margins(self) -> Sums:
@@ -181,19 +188,25 @@ class Table:
 
     def dense_rows(self, rows: Array) -> tuple[Array, Array]:
         """The entries and weights of some rows."""
-        return as_dense(self._parts[0][rows]), as_dense(self.weights.of_rows(rows))
+        return as_dense(self.data[rows]), as_dense(self.weights.of_rows(rows))
 
     def kinds(self, among: Array) -> Array:
         """The same number for equal rows, whatever their order; −1 for those not ``among`` them."""
-        probe = np.random.default_rng(0).uniform(1, 2, (self.shape[1], 1))
+        probe = np.random.default_rng(0).uniform(1, 2, self.shape[1])
         keys = [self.margins.means(self.generator)[:, 0]]
         for matrix in (self.sums, self.weights.own):
             if matrix is not None:  # BLAS would round equal rows differently.
-                keys.append(times(matrix, probe).sum(axis=1))
+                keys.append(
+                    matrix @ probe
+                    if sparse.issparse(matrix)
+                    else np.einsum("ij,j->i", matrix, probe)
+                )
         kinds = np.full(len(among), -1)
         if among.any():
             copies, examples = classes(*(key[among] for key in keys[1:]))
-            kinds[among] = np.argsort(np.argsort(keys[0][among][examples], kind="stable"))[copies]
+            ranks = np.empty(len(examples), np.intp)
+            ranks[np.argsort(keys[0][among][examples], kind="stable")] = np.arange(len(examples))
+            kinds[among] = ranks[copies]
         return kinds
 
     def _weighted(self, entries: Array) -> Matrix:

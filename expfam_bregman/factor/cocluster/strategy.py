@@ -1,0 +1,197 @@
+"""From many starts to one clustering: which to try, and how to improve on the best."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import cycle, islice
+from typing import Any
+
+import numpy as np
+
+from expfam_bregman._types import Array
+from expfam_bregman.convex.legendre import CANCELLATION
+from expfam_bregman.engine.driver import Run, iterate, restart
+from expfam_bregman.engine.progress import Progress
+from expfam_bregman.factor.cocluster import quick, start
+from expfam_bregman.factor.cocluster.fitting import EXACT, can_scale
+from expfam_bregman.factor.cocluster.model import Basis, interior_mean
+from expfam_bregman.factor.cocluster.regroup import regroup, shake
+from expfam_bregman.factor.cocluster.scoring import Scorer, is_blank
+from expfam_bregman.factor.cocluster.solver import Search, State, came_to_rest, in_order
+from expfam_bregman.factor.cocluster.table import Layout, Table
+from expfam_bregman.factor.inputs import stored
+
+AnySearch = Search | quick.QuickSearch
+
+_STARTS = 10
+_WORK = 5 * 10**8  # Stored entries × clusters × starts.
+_CELLS = 500_000  # Cells to project on × starts.
+# The quick search has more starts, and shakes the better of every two and then the best of all.
+_QUICK_STARTS, _FEW_SHAKES, _SHAKES = 16, 8, 30
+_SMALL = 10**6  # Up to this work it has all of those, and spends too long in Python for threads.
+_POLISH = 30  # The most further iterations that the best start is given to come to rest.
+# While starts compete, their losses need fewer digits and their means are only rough.
+_ROUGH_CANCELLATION, _ROUGH_ACCURACY = 1e-9, 1e-4
+_SAMPLE = 30_000  # The fewest rows that stand in for a long matrix,
+_SAMPLE_FOR_CLUSTER, _SAMPLE_FOR_COLUMN = 2000, 1000  # and the rows and entries that each needs.
+_AGREEMENT = 1e-7  # The relative error allowed in the quick search's objective.
+
+
+@dataclass
+class Strategy:
+    """``init`` is "spectral", "random" or labels. ``n_init`` is None to leave it open."""
+
+    tables: tuple[Table, Table]
+    basis: Basis
+    wanted: tuple[int, int]
+    init: Any
+    n_init: int | None
+    max_iter: int
+    tol: float
+    rng: np.random.Generator
+    n_jobs: int | None
+    progress: Progress
+    all_distinct: bool = False  # Whether to save the search for equal rows.
+    points: list[start.Points] = field(default_factory=list, init=False)
+
+    @cached_property
+    def kinds(self) -> tuple[Array, Array]:
+        """The same number for equal rows, and for equal columns; −1 for those that do not count."""
+        rows, columns = (
+            (table.u > 0) & ~is_blank(table, basis)
+            for table, basis in zip(self.tables, (self.basis, self.basis.T), strict=True)
+        )
+        numbers = (
+            np.where(rows, np.cumsum(rows) - 1, -1)
+            if self.all_distinct
+            else self.tables[0].kinds(rows)
+        )
+        return numbers, self.tables[1].kinds(columns)
+
+    @cached_property
+    def counts(self) -> tuple[int, int]:
+        """As many of the wanted clusters as there are distinct rows, and columns, to fill."""
+        k, count = (min(self.wanted[a], max(int(self.kinds[a].max()) + 1, 1)) for a in (0, 1))
+        return k, count
+
+    def best(self) -> Run[State]:
+        """The best clustering found, in order and with exact terms."""
+        if (labels := self._labels_from_sample()) is not None:
+            return replace(self, init=labels, n_init=1, all_distinct=True).best()
+        if self.init == "spectral":
+            self.points = start.embed(self.tables, self.basis, self.counts, self.rng)
+        exact = self._search(CANCELLATION, EXACT)
+        if quick.applies(self.tables[0], self.basis):
+            sketch = self._explore_quickly()
+            layout = Layout.of(self.tables, sketch.state.labels, self.counts)
+            state = exact.start(*in_order(layout, None, self.basis))
+            if abs(sketch.state.objective - state.objective) <= _AGREEMENT * state.objective:
+                return _ending(sketch, state)
+        run = self._explore()
+        return _ending(run, exact.start(*in_order(run.state.layout, run.state.terms, self.basis)))
+
+    def _labels_from_sample(self) -> list[Array] | None:
+        """For a long matrix, search among some of its rows. Large ones are likelier to be drawn."""
+        (n, d), table = self.tables[0].shape, self.tables[0]
+        for_columns = _SAMPLE_FOR_COLUMN * d * n // max(stored(table.data).size, 1)
+        size = max(_SAMPLE, _SAMPLE_FOR_CLUSTER * self.wanted[0], for_columns)
+        if not isinstance(self.init, str) or n < 3 * size:
+            return None
+        sizes = table.potential[1]
+        chances = table.u * (sizes + (table.u @ sizes / table.u.sum() or 1.0))
+        chances = np.minimum(chances * (size / chances.sum()), 1.0)
+        # A stream of its own: made-up data often comes from the very seed that the fit is given.
+        rows = np.flatnonzero(self.rng.spawn(1)[0].random(n) < chances)
+        sample = table.of_rows(rows, table.u[rows] / chances[rows])
+        smaller = replace(self, tables=(sample, sample.transposed()))
+        if not sample.overall.weight.item() > 0 or smaller.counts != self.wanted:
+            return None
+        found = smaller.best().state
+        columns, scorer = found.labels[1], self._scorer(_ROUGH_CANCELLATION, _ROUGH_ACCURACY)
+        return [scorer.best_clusters(table, columns, self.basis, found.terms), columns]
+
+    def _scorer(self, cancellation: float, accuracy: float) -> Scorer:
+        typical = interior_mean(self.tables[0].generator, self.tables[0].overall)
+        return Scorer(typical, cancellation, accuracy, self.n_jobs)
+
+    def _search(self, cancellation: float, accuracy: float) -> Search:
+        scorer = self._scorer(cancellation, accuracy)
+        return Search(self.tables, self.basis, self.counts, self.kinds, scorer)
+
+    def _explore_quickly(self) -> Run[quick.Sketch]:
+        search = quick.QuickSearch(self.tables, self.basis, self.counts, self.kinds)
+        solve, effort = partial(self._solve, search), np.clip(_SMALL / self._work, 0.3, 1.0)
+        # Here k-means on the singular vectors costs as much as many starts, and gains less.
+        inits = self._inits(round(effort * _QUICK_STARTS), ["random"])
+        effort *= len(inits) > 2
+
+        def best_of(job: tuple[list[Any], np.random.Generator]) -> Run[quick.Sketch]:
+            runs = (solve(self._labels(init, job[1])) for init in job[0])
+            run = min(runs, key=lambda run: run.state.objective)
+            return shake(run, self.kinds, solve, round(effort * _FEW_SHAKES), job[1])
+
+        pairs = [inits[first : first + 2] for first in range(0, len(inits), 2)]
+        jobs = zip(pairs, self.rng.spawn(len(pairs)), strict=True)
+        best, _ = restart(best_of, jobs, n_jobs=self.n_jobs if self._work > _SMALL else 1)
+        if effort:
+            best = self._regrouped(search, best, max(len(inits), _STARTS))
+        best = shake(best, self.kinds, solve, round(effort * _SHAKES), self.rng)
+        return self._polished(search, best)
+
+    def _explore(self) -> Run[State]:
+        search = self._search(_ROUGH_CANCELLATION, _ROUGH_ACCURACY)
+        later = ["spectral", "spectral", "random"] if self.init == "spectral" else ["random"]
+        inits = self._inits(self._affordable_starts(), later)
+        jobs = zip(inits, self.rng.spawn(len(inits)), strict=True)
+        best, _ = restart(
+            lambda job: self._solve(search, self._labels(*job)), jobs, n_jobs=self.n_jobs
+        )
+        return self._polished(
+            search, self._regrouped(search, best, len(inits)) if len(inits) > 2 else best
+        )
+
+    def _solve(self, search: AnySearch, labels: list[Array], near: Any = None) -> Run[Any]:
+        state, stop = search.begin(labels, near), came_to_rest(self.tol)
+        return iterate(
+            search.step, state, stop=stop, max_iter=self.max_iter, progress=self.progress
+        )
+
+    def _regrouped(self, search: AnySearch, best: Run[Any], budget: int) -> Run[Any]:
+        if self.init != "spectral":
+            return best
+        weights, solve = [table.u for table in self.tables], partial(self._solve, search)
+        return regroup(best, search.losses, weights, self.points, solve, budget)
+
+    def _polished(self, search: AnySearch, best: Run[Any]) -> Run[Any]:
+        spare = min(self.max_iter - best.n_iter, _POLISH)
+        last = iterate(search.step, best.state, stop=came_to_rest(None), max_iter=spare)
+        return Run(last.state, np.r_[best.history[:-1], last.history], best.converged)
+
+    @property
+    def _work(self) -> int:
+        return max(stored(self.tables[0].sums).size, 1) * sum(self.counts)
+
+    def _affordable_starts(self) -> int:
+        """Fewer where each is dear, and fewest where every fit is a projection on many cells."""
+        table = self.tables[0]
+        if can_scale(table) or not (self.basis.rows and self.basis.columns):
+            return int(np.clip(_WORK // self._work, 3, _STARTS))
+        cells = max(stored(table.sums).size, 1)
+        if table.is_product:
+            cells = math.prod(len(np.unique(t.margins.means(t.generator))) for t in self.tables)
+        return int(np.clip(_CELLS // cells, 2, _STARTS))
+
+    def _inits(self, by_default: int, later: list[str]) -> list[Any]:
+        count = self.n_init or (by_default if isinstance(self.init, str) else 1)
+        return [self.init, *islice(cycle(later), count - 1)]
+
+    def _labels(self, init: Any, rng: np.random.Generator) -> list[Array]:
+        sides = list(zip(self.kinds, self.counts, strict=True))
+        if init == "spectral":
+            return [start.spectral_labels(self.points[a], *sides[a], rng) for a in (0, 1)]
+        return [start.random_labels(*side, rng) for side in sides] if init == "random" else init
+
+
+def _ending(run: Run[Any], state: State) -> Run[State]:
+    history = np.r_[run.history[:-1], state.objective]
+    return Run(state, np.minimum.accumulate(history), run.converged)
