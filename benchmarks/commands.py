@@ -1,17 +1,20 @@
 """Every command as a whole process, beside the script that a user would write in its place.
 
 Run as ``python -m benchmarks.commands [COMMAND ...] [--rows 200 20000 2000000]``. Both sides read
-the same CSV file, write the same files and print the objective that they reached.
+the same CSV file and print the objective that they reached. With ``--write``, both also write a
+result for each row, which takes most of the script's time.
 """
 
 import argparse
 import compileall
+import os
 import re
 import subprocess
 import sys
 import tempfile
 import textwrap
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +26,7 @@ from pyarrow import csv
 import expfam_bregman as eb
 from benchmarks.harness import print_table
 
+HEADER = ["Command", "Rows", "Seconds", "Script", "Ratio", "Objective", "The script's"]
 NUMBER = r"\W*?(-?\d[\d.]*(?:e[-+]?\d+)?)"
 READ = """
 import pickle, numpy as np, pandas as pd
@@ -39,7 +43,7 @@ write({"component": shares.argmax(axis=1), **probabilities, "log_density": densi
 """
 REPORT = """
 pickle.dump(model, open("model.pickle", "wb"))
-print(model.weights_, model.means_, model.covariances_, "objective", density.sum())
+print(model.weights_, model.means_, model.covariances_, "objective", model.score(X) * len(X))
 """
 # On the frequency table, which is PyMC's fastest way, and the only one for millions of rows.
 POISSON_MIXTURES = """
@@ -68,11 +72,12 @@ print("objective", max(scores))
 
 @dataclass(frozen=True)
 class Job:
-    """``key`` is the text before the objective in the command's output."""
+    """``key`` precedes the objective in the command's output. ``writing`` does what ``-o`` does."""
 
     line: str
     key: str | None
     script: str
+    writing: str = ""
     reads_a_table: bool = True
 
 
@@ -82,7 +87,7 @@ def script(table, *parts):
 
 JOBS = {
     "fit": Job(
-        "real.csv -k 2 -o rows.csv --save model.json --json",
+        "real.csv -k 2 --save model.json --json",
         "log_likelihood",
         script(
             "real",
@@ -90,12 +95,12 @@ JOBS = {
             from sklearn.mixture import GaussianMixture
             model = GaussianMixture(2, random_state=0).fit(X)
             """,
-            MEMBERSHIPS,
             REPORT,
         ),
+        MEMBERSHIPS,
     ),
     "select": Job(
-        "real.csv -f gaussian:full -k 1-3 -o rows.csv --save model.json --json",
+        "real.csv -f gaussian:full -k 1-3 --save model.json --json",
         "log_likelihood",
         script(
             "real",
@@ -104,9 +109,9 @@ JOBS = {
             models = [GaussianMixture(k, random_state=0).fit(X) for k in (1, 2, 3)]
             model = min(models, key=lambda model: model.bic(X))
             """,
-            MEMBERSHIPS,
             REPORT,
         ),
+        MEMBERSHIPS,
     ),
     "predict": Job(
         "fitted.json real.csv -o rows.csv",
@@ -114,34 +119,33 @@ JOBS = {
         script("real", 'model = pickle.load(open("fitted.pickle", "rb"))', MEMBERSHIPS),
     ),
     "cluster": Job(
-        "real.csv -k 2 -o rows.csv",
+        "real.csv -k 2",
         "Inertia",
         script(
             "real",
             """
             from sklearn.cluster import KMeans
             model = KMeans(2, random_state=0).fit(X)
-            write({"cluster": model.labels_})
             print(model.cluster_centers_, "objective", model.inertia_)
             """,
         ),
+        'write({"cluster": model.labels_})',
     ),
     "latent": Job(
-        "real.csv -k 2 -o rows.csv",
+        "real.csv -k 2",
         "Log-likelihood",
         script(
             "real",
             """
             from sklearn.mixture import GaussianMixture
             model = GaussianMixture(2, covariance_type="diag", random_state=0).fit(X)
-            shares = model.predict_proba(X)
-            write({"class": shares.argmax(axis=1), "p0": shares[:, 0], "p1": shares[:, 1]})
             print(model.weights_, model.means_, "objective", model.score(X) * len(X))
             """,
         ),
+        'p = model.predict_proba(X); write({"class": p.argmax(1), "p0": p[:, 0], "p1": p[:, 1]})',
     ),
     "factorize": Job(
-        "counts.csv -k 2 -o rows.csv",
+        "counts.csv -k 2",
         "Objective",
         script(
             "counts",
@@ -149,13 +153,13 @@ JOBS = {
             from sklearn.decomposition import NMF
             model = NMF(2, beta_loss="kullback-leibler", solver="mu", random_state=0)
             W = model.fit_transform(X)
-            write({"component_0": W[:, 0], "component_1": W[:, 1]})
             print(model.components_, "objective", model.reconstruction_err_**2 / 2)
             """,
         ),
+        'write({"component_0": W[:, 0], "component_1": W[:, 1]})',
     ),
     "cocluster": Job(
-        "counts.csv -k 2 -o rows.csv",
+        "counts.csv -k 2",
         "Objective",
         script(
             "counts",
@@ -163,7 +167,6 @@ JOBS = {
             from scipy.special import entr
             from sklearn.cluster import SpectralCoclustering
             model = SpectralCoclustering(2, random_state=0).fit(X)
-            write({"cluster": model.row_labels_})
             def information(A):
                 margins = entr(A.sum(axis=0)).sum() + entr(A.sum(axis=1)).sum()
                 return margins - entr(A).sum()
@@ -171,6 +174,7 @@ JOBS = {
             print(blocks, "objective", information(X) - information(blocks))
             """,
         ),
+        'write({"cluster": model.row_labels_})',
     ),
     "compare": Job(
         "visits.csv -f poisson -k 1-2 --json",
@@ -221,7 +225,17 @@ def tables(n):
     }
 
 
-def prepare(folder, n):
+@contextmanager
+def prepared(n):
+    """A folder with the files that the jobs read."""
+    # An installed package has its bytecode, as the peers do. A checkout may lack it.
+    compileall.compile_dir(Path(eb.__file__).parent, quiet=1)
+    with tempfile.TemporaryDirectory() as folder:
+        fill(Path(folder), n)
+        yield folder
+
+
+def fill(folder, n):
     import pickle
 
     from sklearn.mixture import GaussianMixture
@@ -234,38 +248,48 @@ def prepare(folder, n):
     (folder / "fitted.pickle").write_bytes(pickle.dumps(GaussianMixture(2).fit(X)))
 
 
-def run(arguments, key, folder):
-    """The seconds that a process takes, and the objective that it prints."""
+def run(arguments, key, folder, **environment):
+    """The seconds that a process takes, the objective that it prints, and its standard error."""
     start = time.perf_counter()
     done = subprocess.run(
-        [sys.executable, *arguments], cwd=folder, capture_output=True, encoding="utf-8"
+        [sys.executable, *arguments],
+        cwd=folder,
+        env=os.environ | environment,
+        capture_output=True,
+        encoding="utf-8",
     )
     seconds = time.perf_counter() - start
     if done.returncode:
         raise RuntimeError(done.stderr)
-    return seconds, f"{float(re.search(key + NUMBER, done.stdout)[1]):,.7g}" if key else ""
+    objective = f"{float(re.search(key + NUMBER, done.stdout)[1]):,.7g}" if key else ""
+    return seconds, objective, done.stderr
 
 
-def row(name, n, folder, repeats):
+def command(name, folder, *options, **environment):
+    arguments = ["-m", "expfam_bregman", name, *JOBS[name].line.split(), *options]
+    return run(arguments, JOBS[name].key, folder, **environment)
+
+
+def row(name, n, folder, repeats, write=False):
     """The sides take turns, so that a busy spell slows both. Only a close race is repeated."""
     job, ours, theirs = JOBS[name], [], []
+    options, writing = (["-o", "rows.csv"], job.writing) if write and job.writing else ([], "")
     for _ in range(repeats):
-        ours.append(run(["-m", "expfam_bregman", name, *job.line.split()], job.key, folder))
-        theirs.append(run(["-c", job.script], job.key and "objective", folder))
-        (mine, reached), (peer, peer_reached) = min(ours), min(theirs)
+        ours.append(command(name, folder, *options))
+        theirs.append(run(["-c", job.script + writing], job.key and "objective", folder))
+        (mine, reached, _), (peer, peer_reached, _) = min(ours), min(theirs)
         if mine < 0.8 * peer or mine > 5:
             break
     times = f"{mine:.2f}", f"{peer:.2f}", f"{mine / peer:.2f}"
     return f"`{name}`", f"{n:,}" if job.reads_a_table else "", *times, reached, peer_reached
 
 
-def rows(names, sizes, repeats):
+def rows(names, sizes, repeats, write=False):
     for n in sizes:
-        with tempfile.TemporaryDirectory() as folder:
-            prepare(Path(folder), n)
+        with prepared(n) as folder:
             for name in names:
                 if JOBS[name].reads_a_table or n == sizes[0]:
-                    yield row(name, n, folder, repeats)
+                    yield row(name, n, folder, repeats, write)
 
 
 def main():
@@ -273,13 +297,12 @@ def main():
     parser.add_argument("commands", nargs="*", metavar="COMMAND", help=", ".join(JOBS))
     parser.add_argument("--rows", nargs="+", type=int, default=[200, 20_000, 2_000_000])
     parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--write", action="store_true")
     options = parser.parse_args()
     if unknown := set(options.commands) - set(JOBS):
         parser.error(f"unknown commands: {', '.join(sorted(unknown))}")
-    # An installed package has its bytecode, as the peers do. A checkout may lack it.
-    compileall.compile_dir(Path(eb.__file__).parent, quiet=1)
-    header = ["Command", "Rows", "Seconds", "Script", "Ratio", "Objective", "The script's"]
-    print_table(header, rows(options.commands or list(JOBS), options.rows, options.repeats))
+    names = options.commands or list(JOBS)
+    print_table(HEADER, rows(names, options.rows, options.repeats, options.write))
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ from expfam_bregman.cli.table import Table
 from expfam_bregman.cli.totals import refuse_totals
 
 _FREQUENCY_NAME = r"counts?|freq(uency|uencies)?|n|weights?"
+_MANY_COLUMNS = 50
 _KEY_COLUMNS = 10  # Identifiers are sought among this many of the columns that are not modelled.
 
 
@@ -75,9 +76,11 @@ def read_table(
 
 
 def _frame(data: dict[Any, Any]) -> pd.DataFrame:
-    if all(isinstance(values, np.ndarray) for values in data.values()):
-        return pd.DataFrame(np.array(list(data.values())).T, columns=list(data), copy=False)
-    return pd.DataFrame(data)
+    """Long columns are not worth copying, but pandas is slow with many separate ones."""
+    columns = list(data.values())
+    if len(columns) > _MANY_COLUMNS and all(isinstance(cells, np.ndarray) for cells in columns):
+        return pd.DataFrame(np.array(columns).T, columns=list(data), copy=False)
+    return pd.DataFrame(data, copy=False)
 
 
 def _matches_by_name(
