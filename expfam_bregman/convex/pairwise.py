@@ -8,7 +8,7 @@ from scipy import sparse
 from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.legendre import CANCELLATION, Legendre
 
-_CELLS = 1 << 15  # Temporaries of this many entries stay in the cache.
+PIECE = 1 << 15  # Temporaries of this many entries stay in the cache.
 
 
 class Points:
@@ -51,28 +51,40 @@ class Points:
                 continue
             trusted = part - CANCELLATION * sizes >= CANCELLATION * own[:, None]
             i, j = np.divmod(np.flatnonzero(~trusted), k)
-            part[i, j] = paired(self.generator, self.X, centers, j, rows.start + i)
+            part[i, j] = _paired(self.generator, self.X, centers, j, rows.start + i)
         return out
 
     @np.errstate(all="ignore")
     def assigned(self, centers: Array, labels: Array) -> Array:
-        """D(row, centers[label]) for every row."""
-        X = self.X
-        if not sparse.issparse(X):
-            return paired(self.generator, X, centers, labels, np.arange(len(labels)))
-        slopes, intercepts, sizes, on_edge = self._planes(centers)
+        """D(row, centers[label]) for every row, if they are sparse."""
+        X, (slopes, intercepts, sizes, on_edge) = self.X, self._planes(centers)
         places = (labels.astype(np.intp) * X.shape[1]).repeat(np.diff(X.indptr)) + X.indices
         out = self._values + intercepts.take(labels) - stored_sums(X, X.data * slopes.take(places))
         if on_edge.any():
-            out[_leaves_edge(X, centers, on_edge)[np.arange(len(labels)), labels]] = np.inf
-        doubtful = np.flatnonzero(
-            ~(out - CANCELLATION * sizes[labels] >= CANCELLATION * self._sizes)
-        )
-        out[doubtful] = paired(self.generator, X, centers, labels[doubtful], doubtful)
+            # A row leaves an edge by a stored cell that differs, or by a zero where the edge is not.
+            walled, raised = on_edge.take(places), on_edge & (centers != 0)
+            differs = stored_sums(X, walled & (X.data != centers.take(places))) > 0
+            out[differs | (stored_sums(X, raised.take(places)) < raised.sum(axis=1)[labels])] = (
+                np.inf
+            )
+        trusted = out - CANCELLATION * sizes.take(labels) >= CANCELLATION * self._sizes
+        doubtful = np.flatnonzero(~trusted)
+        out[doubtful] = _paired(self.generator, X, centers, labels[doubtful], doubtful)
         return out
 
 
-def paired(generator: Legendre, X: Matrix, centers: Array, labels: Array, rows: Array) -> Array:
+def assigned(generator: Legendre, X: Matrix, centers: Array, labels: Array) -> Array:
+    """D(row, centers[label]) for every row, in bounded memory."""
+    if sparse.issparse(X):
+        return Points(generator, X).assigned(centers, labels)
+    out = np.empty(len(X))
+    for span in _spans(*X.shape):
+        rows = X[span].astype(float, copy=False)
+        out[span] = generator.row_gaps(rows, centers.take(labels[span], axis=0))
+    return out
+
+
+def _paired(generator: Legendre, X: Matrix, centers: Array, labels: Array, rows: Array) -> Array:
     """D(X[rows[i]], centers[labels[i]]) from the stable form, in bounded memory."""
     out = np.empty(len(rows))
     for span in _spans(len(rows), X.shape[1]):
@@ -84,7 +96,7 @@ def paired(generator: Legendre, X: Matrix, centers: Array, labels: Array, rows: 
 
 def all_pairs(generator: Legendre, X: Matrix, centers: Array) -> Array:
     """``Points.divergences`` for a single use, without a shifted copy of all rows."""
-    step = max(1 + 16 * len(centers), 8 * _CELLS // max(X.shape[1], 1))
+    step = max(1 + 16 * len(centers), 8 * PIECE // max(X.shape[1], 1))
     if sparse.issparse(X) or len(X) <= step:
         return Points(generator, X).divergences(centers)
     out = np.empty((len(X), len(centers)))
@@ -96,7 +108,7 @@ def all_pairs(generator: Legendre, X: Matrix, centers: Array) -> Array:
 def broadcast_gaps(generator: Legendre, u: Array, v: Array) -> Array:
     """D(u, v) over the last axis, for a few entries of the first at a time."""
     shape = np.broadcast_shapes(u.shape, v.shape)
-    if len(shape) == 1 or prod(shape) <= _CELLS:
+    if len(shape) == 1 or prod(shape) <= PIECE:
         return generator.bregman(u, v).sum(axis=-1)
     out = np.empty(shape[:-1])
     for span in _spans(shape[0], prod(shape[1:])):
@@ -119,7 +131,7 @@ def _far_middle(X: Array) -> Array | None:
 
 
 def _spans(n_rows: int, width: int) -> list[slice]:
-    step = max(1, _CELLS // max(width, 1))
+    step = max(1, PIECE // max(width, 1))
     return [slice(start, start + step) for start in range(0, n_rows, step)]
 
 

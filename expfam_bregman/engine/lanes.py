@@ -6,17 +6,19 @@ edits to this file, so delete the cached kernels after one.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
 from numba import extending, types
+from numba.core.cgutils import get_or_insert_function
 from numba.extending import models, overload, register_model
 
 # Four lines of this many single-precision numbers, and their operands, fit the registers.
 WIDTH = 64 if "+avx512f" in binding.get_host_cpu_features().flatten() else 16
 DOUBLE_WIDTH = 16
+_INT = ir.IntType(32)
 
 intrinsic: Any = extending.intrinsic  # Its annotations count the typing context as an argument.
 
@@ -58,17 +60,132 @@ def store(typing: Any, array: Any, line: Any, value: Any) -> Any:
     return types.void(array, types.intp, Lanes(array.dtype)), emit
 
 
+def _shuffled(builder: Any, a: Any, b: Any, places: Iterable[int]) -> Any:
+    order = list(places)
+    return builder.shuffle_vector(a, b, ir.VectorType(_INT, len(order))(order))
+
+
+def _repeated(builder: Any, number: Any, width: int) -> Any:
+    blank = ir.VectorType(number.type, width)(ir.Undefined)
+    return _shuffled(builder, builder.insert_element(blank, number, _INT(0)), blank, [0] * width)
+
+
+def _run(context: Any, builder: Any, kind: Any, array: Any, start: Any) -> Any:
+    """The address of ``DOUBLE_WIDTH`` entries from the flat position ``start``."""
+    first = builder.gep(context.make_array(kind)(context, builder, array).data, [start])
+    vector = ir.VectorType(context.get_value_type(kind.dtype), DOUBLE_WIDTH)
+    return builder.bitcast(first, vector.as_pointer())
+
+
+def _first(builder: Any, count: Any) -> Any:
+    """A mask for the first ``count`` lanes."""
+    places = ir.VectorType(_INT, DOUBLE_WIDTH)(list(range(DOUBLE_WIDTH)))
+    counts = _repeated(builder, builder.trunc(count, _INT), DOUBLE_WIDTH)
+    return builder.icmp_signed("<", places, counts)
+
+
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(get_or_insert_function(builder.module, kind, name), args)
+
+
+@intrinsic
+def take(typing: Any, array: Any, start: Any, count: Any) -> Any:
+    """``array.flat[start:][:count]`` in double precision, cut to a line or filled with zeros."""
+    lanes, name = Lanes(types.float64), f"llvm.masked.load.v16f{array.dtype.bitwidth}.p0"
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _run(context, builder, array, *args[:2])
+        zeros = ir.VectorType(context.get_value_type(array.dtype), DOUBLE_WIDTH)(None)
+        line = _call(builder, name, zeros.type, address, _INT(4), _first(builder, args[2]), zeros)
+        return builder.fpext(line, lanes.vector)
+
+    return lanes(array, types.int64, types.int64), emit
+
+
+@intrinsic
+def put(typing: Any, array: Any, start: Any, count: Any, value: Any) -> Any:
+    """The inverse of ``take``, which rounds to the array's type."""
+    name = f"llvm.masked.store.v16f{array.dtype.bitwidth}.p0"
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _run(context, builder, array, *args[:2])
+        vector = ir.VectorType(context.get_value_type(array.dtype), DOUBLE_WIDTH)
+        line, mask = builder.fptrunc(args[3], vector), _first(builder, args[2])
+        _call(builder, name, ir.VoidType(), line, address, _INT(4), mask)
+
+    return types.void(array, types.int64, types.int64, value), emit
+
+
+@intrinsic
+def transpose(typing: Any, square: Any, target: Any, start: Any, stride: Any) -> Any:
+    """Write column c of a square of side ``DOUBLE_WIDTH`` at ``target.flat[start + c·stride]``."""
+    side, half = DOUBLE_WIDTH, DOUBLE_WIDTH // 2
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        index = args[2].type
+        places = (_run(context, builder, square, args[0], index(i * side)) for i in range(side))
+        lines = [builder.load(place, align=4) for place in places]
+        for _ in range(half.bit_length()):  # Each round is a perfect shuffle of the entries.
+            lines = [
+                _shuffled(builder, a, b, (first + i // 2 + i % 2 * side for i in range(side)))
+                for a, b in zip(lines[:half], lines[half:], strict=True)
+                for first in (0, half)
+            ]
+        for c, line in enumerate(lines):
+            place = builder.add(args[2], builder.mul(args[3], index(c)))
+            builder.store(line, _run(context, builder, target, args[1], place), align=4)
+
+    return types.void(square, target, types.int64, types.int64), emit
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, start: Any) -> Any:
+    """Begin to bring ``array.flat[start]`` into the cache."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.bitcast(_run(context, builder, array, *args), ir.IntType(8).as_pointer())
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(2), _INT(1))
+
+    return types.void(array, types.int64), emit
+
+
 @intrinsic
 def spread(typing: Any, number: Any) -> Any:
     """A float32 or a float64 in every lane."""
     lanes = Lanes(number)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        blank, index = lanes.vector(ir.Undefined), ir.IntType(32)
-        first = builder.insert_element(blank, args[0], index(0))
-        return builder.shuffle_vector(first, blank, ir.VectorType(index, lanes.vector.count)(None))
+        return _repeated(builder, args[0], lanes.vector.count)
 
     return lanes(number), emit
+
+
+def _folding(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        line = args[0]
+        while half := line.type.count // 2:
+            halves = (_shuffled(builder, line, line, range(i, i + half)) for i in (0, half))
+            line = combine(builder, *halves)
+        return builder.extract_element(line, _INT(0))
+
+    return emit
+
+
+@intrinsic
+def total(typing: Any, line: Any) -> Any:
+    """The sum of a line in double precision."""
+    return types.float64(line), _folding(lambda builder, a, b: builder.fadd(a, b))
+
+
+@intrinsic
+def least(typing: Any, line: Any) -> Any:
+    """The minimum of a line in double precision, if it holds no NaN."""
+
+    def lower(builder: Any, a: Any, b: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+    return types.float64(line), _folding(lower)
 
 
 @intrinsic

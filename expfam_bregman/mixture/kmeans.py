@@ -23,7 +23,6 @@ from expfam_bregman._types import Array, Seed
 from expfam_bregman.convex.cells import require_within
 from expfam_bregman.convex.divergence import Divergence
 from expfam_bregman.convex.multivariate import SimplexEntropy
-from expfam_bregman.convex.pairwise import Points
 from expfam_bregman.convex.spectral import MatrixDivergence
 from expfam_bregman.engine.blocks import Block, Source, upcoming
 from expfam_bregman.engine.checkpoint import Checkpoint
@@ -32,6 +31,7 @@ from expfam_bregman.engine.columns import Columns
 from expfam_bregman.engine.driver import warn_unconverged
 from expfam_bregman.engine.labels import Labels, record_labels
 from expfam_bregman.engine.memory import require_memory
+from expfam_bregman.engine.nearest.planes import nearest_zero
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.engine.tables import open_table, record_columns
 from expfam_bregman.engine.threads import serial_blas
@@ -39,7 +39,7 @@ from expfam_bregman.families import registry
 from expfam_bregman.mixture.kmeans_starts import Found, pilot_size, sample_sizes, search
 from expfam_bregman.mixture.lloyd import PrunedPasses, Table, inertia, passes_for
 from expfam_bregman.mixture.minibatch import absorb, resumable
-from expfam_bregman.mixture.voronoi import Cells, nearest_zero
+from expfam_bregman.mixture.voronoi import Cells
 
 _NAME = "BregmanKMeans"
 _EXACT_ROWS = 20_000
@@ -235,7 +235,7 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
     def transform(self, X: Any) -> Array:
         """D(row, centre), shape (n_samples, n_clusters). For "squared" it is not the root."""
         source, cells = self.read(X)
-        return source.stack(partial(_divergences, cells), cells.centers.shape[:1])
+        return source.stack(cells.divergences, cells.centers.shape[:1])
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of ``X``, so that higher is better."""
@@ -290,11 +290,6 @@ def _proportions(block: Block) -> Block:
     totals = np.asarray(block.X.sum(axis=1, dtype=float))
     X = block.X / np.where(totals > 0, totals, 1.0)[:, None]
     return replace(block, X=X.tocsr() if sparse.issparse(X) else X, weights=block.w * totals)
-
-
-def _divergences(cells: Cells, block: Block) -> Array:
-    gaps = Points(cells.generator, block.X.astype(float, copy=False)).divergences(cells.centers)
-    return gaps if block.weights is None else gaps * block.weights[:, None]
 
 
 @dataclass(frozen=True)

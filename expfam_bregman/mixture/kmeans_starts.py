@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 
 from expfam_bregman._types import Array
-from expfam_bregman.convex.pairwise import Points
-from expfam_bregman.engine.blocks import Block
+from expfam_bregman.engine.blocks import Block, Source
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.engine.threads import ordered_map
-from expfam_bregman.mixture.lloyd import Partition, Table
-from expfam_bregman.mixture.relocation import SAME, Sample, better, exchange, relocate, softened
+from expfam_bregman.mixture.kmeans_sample import Groups, Sample, sample_of
+from expfam_bregman.mixture.lloyd import Table
+from expfam_bregman.mixture.relocation import SAME, better, exchange, relocate, softened
 from expfam_bregman.mixture.seeding import plus_plus
 from expfam_bregman.mixture.voronoi import Cells
 
@@ -43,14 +43,14 @@ def search(
     ``n_init=None`` makes as many starts as the size of the job allows, and more if they disagree.
     """
     size, judged = sample_sizes(k, width)
-    judge = _sample(table, k, judged, rng)
-    sample = _sample(judge.table, k, size, rng) if len(judge.block) > 2 * size else judge
-    n = len(sample.block)
+    judge = _sample(table.source, table, k, judged, rng)
+    sample = _sample(judge.source, table, k, size, rng) if len(judge) > 2 * size else judge
+    n = len(sample)
     tol = 0.0 if n <= 2048 else 1e-4 if refine else 1e-5
     cost = _cost(sample, k)
     batch = n_init or int(np.clip(60 / cost, 2, 10))
     same = max(SAME, tol)
-    states: list[Partition] = []
+    states: list[Groups] = []
     objectives: list[float] = []
     while True:
         seeds = _seeds(sample, k, batch, init, rng)
@@ -101,20 +101,22 @@ def pilot_size(k: int, size: int) -> int:
 
 def _cost(sample: Sample, k: int) -> float:
     """Roughly the time of one iteration, in units of the interpreter's share of it."""
-    rows = len(sample.block) * (k + 16) * (sample.width + 8)
+    rows = len(sample) * (k + 16) * (sample.block.X.size / len(sample) + 8)
     return 1 + rows / 2e7 + k * len(sample.mean) / 2e3
 
 
-def _start(sample: Sample, tol: float, start: tuple[int, Array]) -> Partition:
+def _start(sample: Sample, tol: float, start: tuple[int, Array]) -> Groups:
     """A row that is mostly on the boundary is a poor centre, so every other start softens it."""
     number, seeds = start[0], sample.rows(start[1])
-    soften = number % 2 == 0 and (sample.inside(seeds) != seeds).mean() > 0.5
+    soften = (
+        number % 2 == 0 and sample.box is not None and (sample.inside(seeds) != seeds).mean() > 0.5
+    )
     return sample.descend(softened(seeds, sample.mean) if soften else seeds, tol)
 
 
-def _leaders(states: list[Partition]) -> list[Partition]:
+def _leaders(states: list[Groups]) -> list[Groups]:
     """The three best partitions that differ."""
-    kept: list[Partition] = []
+    kept: list[Groups] = []
     for state in sorted(states, key=lambda state: state.objective):
         if not kept or better(kept[-1], state):
             kept.append(state)
@@ -122,17 +124,17 @@ def _leaders(states: list[Partition]) -> list[Partition]:
 
 
 def _seeds(sample: Sample, k: int, n_starts: int, init: str, rng: np.random.Generator) -> Array:
-    n, weights = len(sample.block), sample.weights
+    n, weights = len(sample), sample.weights
     if init == "random":
         shares = weights / weights.sum()
         return np.array([rng.choice(n, k, replace=n < k, p=shares) for _ in range(n_starts)])
     pool = np.arange(n)
     if n > (size := max(2048, 16 * k)):
         pool, weights = _seed_pool(sample, size, rng)
-    points = Points(sample.generator, sample.block.X[pool].astype(float))
+    of_pool = sample.divergences(pool)
 
     def divergences(rows: Array) -> Array:
-        return points.divergences(sample.inside(sample.rows(pool[rows])))
+        return of_pool(sample.inside(sample.rows(pool[rows])))
 
     return pool[plus_plus(divergences, weights, k, n_starts, rng, 2 + int(np.log(k)))]
 
@@ -140,30 +142,28 @@ def _seeds(sample: Sample, k: int, n_starts: int, init: str, rng: np.random.Gene
 def _seed_pool(sample: Sample, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """About ``size`` rows and their weights, with the outlying rows all but certain."""
     weights = sample.weights
-    cells = Cells(sample.generator, sample.inside(sample.mean[None]))
-    pull = weights * cells.gaps(sample.block, np.zeros(len(weights), np.int32))
+    pull = weights * sample.gaps(sample.inside(sample.mean[None]), np.zeros(len(weights), np.int32))
     shares = weights / weights.sum() + (pull / pull.sum() if 0 < pull.sum() < np.inf else 0)
     chances = np.minimum(shares * (size / 2), 1)
     pool = np.flatnonzero(rng.random(len(weights)) < chances)
     return pool, weights[pool] / chances[pool]
 
 
-def _sample(table: Table, k: int, size: int, rng: np.random.Generator) -> Sample:
+def _sample(source: Source, table: Table, k: int, size: int, rng: np.random.Generator) -> Sample:
     """All rows if they are few. Otherwise a weighted sample that stands for the whole table.
 
     A uniform sample misses small, distant groups, which matter most. So it only yields rough
     centres, and then rows are drawn half by weight and half by their divergence from these.
     """
-    source = table.source
     if source.n_rows <= 2 * size:
-        return Sample(source.sample(source.n_rows, rng), table)
-    pilot = Sample(source.sample(pilot_size(k, size), rng), table)
+        return sample_of(source.sample(source.n_rows, rng), table, k)
+    pilot = sample_of(source.sample(pilot_size(k, size), rng), table, k)
     rough = pilot.descend(pilot.rows(_seeds(pilot, k, 1, "k-means++", rng)[0]), 1e-1)
     per_weight = size / 2 / rough.weights.sum()
     per_gap = size / 2 / rough.objective if rough.objective > 0 else np.inf
     cells = Cells(table.generator, pilot.inside(rough.means))
     drawn = source.map(partial(_drawn, cells, per_weight, per_gap, rng.random()))
-    return Sample(Block.join(list(drawn)), table)
+    return sample_of(Block.join(list(drawn)), table, k)
 
 
 @np.errstate(all="ignore")

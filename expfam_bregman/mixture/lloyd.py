@@ -10,10 +10,12 @@ from scipy import sparse
 
 from expfam_bregman._types import Array
 from expfam_bregman.convex.legendre import CANCELLATION, Legendre, Separable
+from expfam_bregman.convex.pairwise import PIECE
 from expfam_bregman.engine.blocks import Block, Source
 from expfam_bregman.engine.driver import Run, iterate
+from expfam_bregman.engine.nearest.means import accumulate, appraise, divide
 from expfam_bregman.engine.progress import Progress
-from expfam_bregman.mixture.voronoi import PIECE, Cells
+from expfam_bregman.mixture.voronoi import Cells
 
 Box: TypeAlias = tuple[Array, Array]
 
@@ -44,6 +46,11 @@ class Table:
         low, high = generator.domain.low, generator.domain.high
         low, high = np.where(close, np.nextafter([low, high], [high, low]), [low, high])
         return cls(source, generator, origin, is_sparse, total, size, (low, high))
+
+    @property
+    def noise(self) -> float:
+        """About the error of an objective that comes from the totals."""
+        return 1e-13 * self.size
 
 
 def _totals(generator: Legendre, origin: Array, block: Block) -> Array:
@@ -84,16 +91,16 @@ class Partition:
     """Centres, and the groups of rows that are nearest to them.
 
     An empty group's mean is its centre. ``objective`` comes from the totals alone and is good to
-    about ``noise``. ``shift`` is the sum of the divergences by which the centres last moved,
-    each the mean of its two directions. ``slopes`` is the gradient at the centres.
+    about the table's ``noise``. ``shift`` is the sum of the divergences by which the centres last
+    moved, each the mean of its two directions. ``mass`` is the sum of the ``weights``.
     """
 
     cells: Cells
-    slopes: Array
     means: Array
     weights: Array
+    mass: float
+    n_empty: int
     objective: float
-    noise: float
     shift: float
 
     @property
@@ -130,25 +137,27 @@ class PrunedPasses(Passes):
         super().__init__(table)
         n = table.source.n_rows
         # The drift costs about as much as scoring 8·k rows, and memory for k² numbers.
-        pays = not table.is_sparse and n >= max(4096, 32 * k) and 1 < k <= 1024
+        self._updates = n >= max(1024, 32 * k)
+        bounded = self._updates and not table.is_sparse and n >= 4096 and 1 < k <= 1024
         self._labels = np.empty(n, np.int32)
-        self._bounds = np.zeros((min(n, _BOUNDED_ROWS) if pays else 0, 2), np.float32)
+        self._bounds = np.zeros((min(n, _BOUNDED_ROWS) if bounded else 0, 2), np.float32)
         self._last: tuple[Cells, Array, Array] | None = None
 
     def sums(self, cells: Cells) -> Array:
+        source, pooled = self.table.source, self.table.generator.shift_invariant
         if self._last is not None:
-            old, sums, peak = self._last
-            drift = cells.drift(old, self._reach(len(sums))) if len(self._bounds) else None
-            sums = sums + self.table.source.total(partial(self._assign, cells, drift))
-            sums[sums[:, -1] == 0] = 0.0
-            # A sum that has fallen far below what it was has lost digits, or an exact zero.
-            size = self._size(sums)
-            if not (size < CANCELLATION * peak)[sums[:, -1] > 0].any():
-                self._last = cells, sums, np.maximum(peak, size)
+            old, old_sums, peaks = self._last
+            drift = cells.drift(old, self._reach(len(peaks))) if len(self._bounds) else None
+            sums = source.total(partial(self._assign, cells, drift))
+            if accumulate(sums, old_sums, peaks, pooled, CANCELLATION):
+                self._last = cells, sums, peaks
                 return sums
         self._labels.fill(-1)
-        sums = self.table.source.total(partial(self._assign, cells, None))
-        self._last = cells, sums, self._size(sums)
+        sums = source.total(partial(self._assign, cells, None))
+        if self._updates:
+            peaks = np.zeros_like(sums)
+            accumulate(np.zeros_like(sums), sums, peaks, pooled, 0.0)
+            self._last = cells, sums, peaks
         return sums
 
     def labels(self, cells: Cells) -> Array:
@@ -161,12 +170,6 @@ class PrunedPasses(Passes):
         rows = slice(block.first_row, block.first_row + len(block))
         bounds = self._bounds[rows] if rows.stop <= len(self._bounds) else None
         return cells.assign(block, self._labels[rows], self.table.origin, bounds, drift)
-
-    def _size(self, sums: Array) -> Array:
-        size = np.abs(sums[:, :-1])
-        if self.table.generator.shift_invariant:
-            return np.column_stack([size[:, :-1].max(axis=1), size[:, -1]])
-        return size
 
     def _reach(self, k: int) -> Array:
         """A radius that holds nearly all rows of each cell."""
@@ -200,47 +203,38 @@ def lloyd(
 
     def stop(state: Partition, history: Any) -> bool:
         nonlocal following
-        following = state.means if state.weights.all() else reseed(passes, state)
+        following = reseed(passes, state) if state.n_empty else state.means
         if box is not None:
             following = np.clip(following, *box)
-        scale = (state.objective - state.noise) / (state.weights.sum() * centers.shape[1])
-        small = scale < np.inf and state.shift <= tol * scale and state.weights.all()
-        return bool(small) or np.array_equal(following, state.centers)
+        scale = (state.objective - table.noise) / (state.mass * centers.shape[1])
+        small = scale < np.inf and state.shift <= tol * scale and not state.n_empty
+        return bool(small or (following == state.centers).all())
 
     def step(state: Partition) -> Partition:
         if leaving is not None:
             leaving(state)
-        cells = Cells(table.generator, following, None if table.is_sparse else state.cells.units)
+        units = None if table.is_sparse else state.cells.units
+        cells = Cells(table.generator, following, table.origin, units)
         return _partition(table, cells, passes.sums(cells), state)
 
-    cells = Cells(table.generator, centers)
+    cells = Cells(table.generator, centers, table.origin)
     first = _partition(table, cells, passes.sums(cells), None)
     return iterate(step, first, stop=stop, max_iter=max_iter, progress=progress)
 
 
-@np.errstate(all="ignore")
 def _partition(table: Table, cells: Cells, sums: Array, last: Partition | None) -> Partition:
     """Σ w·D(x, c) = Σ w·φ(x) − Σ W·[φ(c) + ∇φ(c)·(mean − c)], which needs no look at the rows."""
-    centers, weights = cells.centers, sums[:, -2]
-    means = table.origin + sums[:, :-2] / weights[:, None]
-    if not weights.all():
-        means[weights == 0] = centers[weights == 0]
-    if not table.generator.shift_invariant:
-        means = np.minimum(np.maximum(means, table.limits[0]), table.limits[1])
-    values, slopes = cells.tangents(table.origin)
-    steps = means - centers
-    objective = max(table.total - weights @ (values + np.einsum("ij,ij->i", slopes, steps)), 0.0)
-    if cells.walls.size and np.vdot(cells.walls, steps) > 0:
-        objective = np.inf
-    shift = np.inf if last is None else np.vdot(slopes - last.slopes, centers - last.centers) / 2
-    return Partition(
-        cells, slopes, means, weights, float(objective), 1e-13 * table.size, abs(shift)
-    )
+    means, old = np.empty(cells.centers.shape), cells if last is None else last.cells
+    n_empty = divide(sums, table.origin, cells.centers, *table.limits, means)
+    tangents = cells.centers, cells.potentials, cells.slopes, cells.walls
+    explained, mass, shift = appraise(sums, means, *tangents, old.centers, old.slopes)
+    objective, shift = max(float(table.total) - explained, 0.0), np.inf if last is None else shift
+    return Partition(cells, means, sums[:, -2], mass, n_empty, objective, shift)
 
 
 def inertia(table: Table, state: Partition) -> float:
     """The objective to nine digits or more: from the rows, if the totals cancel."""
-    if 1e9 * state.noise < state.objective < np.inf:
+    if 1e9 * table.noise < state.objective < np.inf:
         return state.objective
     return table.source.total(state.cells.inertia)
 

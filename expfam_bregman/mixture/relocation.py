@@ -1,75 +1,21 @@
-"""Ways out of the local optima of Lloyd's iteration, on a sample that is held in memory."""
+"""Moves that improve a partition where Lloyd's iteration has stopped."""
 
-from dataclasses import replace
-from functools import cached_property
+from math import ceil
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from expfam_bregman._types import Array, Matrix
+from expfam_bregman._types import Array
 from expfam_bregman.convex.legendre import Legendre
 from expfam_bregman.convex.pairwise import Points
-from expfam_bregman.engine.blocks import Block, Source, block_rows, spans
-from expfam_bregman.mixture.lloyd import Box, Partition, Table, inertia, lloyd, passes_for
+from expfam_bregman.engine.blocks import spans
+from expfam_bregman.engine.nearest import euclid
+from expfam_bregman.mixture.kmeans_sample import Groups, Sample, TiledSample
 from expfam_bregman.mixture.seeding import draw
 
 SAME = 1e-9  # Objectives this close, relatively, belong to one optimum.
 _CELLS = 1 << 17
-_MAX_ITER = 100
 _ROUGH = 1e-2  # The tolerance of the iterations in the middle of a move.
-
-
-class Sample:
-    """Rows with positive weights, on which partitions are tried out."""
-
-    def __init__(self, block: Block, table: Table) -> None:
-        self.block, self.generator = replace(block, first_row=0), table.generator
-        self.width = block.X.nnz / len(block) if table.is_sparse else block.X.shape[1]
-        source = Source.of(self.block, block_rows(self.width), table.source.n_jobs)
-        self.table = Table.of(source, table.generator, table.origin, table.is_sparse)
-        self.weights = block.w
-        self.mean = self.weights / self.weights.sum() @ block.X
-        self.box = _box(self.generator, block.X, self.mean)
-
-    def inside(self, centers: Array) -> Array:
-        """Centres moved off the boundary, where they would be infinitely far from most rows."""
-        return centers if self.box is None else np.clip(centers, *self.box)
-
-    def rows(self, rows: Array) -> Array:
-        return self.block[rows].dense.astype(float, copy=False)
-
-    @cached_property
-    def points(self) -> Points:
-        return Points(self.generator, self.block.X.astype(float, copy=False))
-
-    def descend(self, centers: Array, tol: float = 0.0, *, smooth: bool = True) -> Partition:
-        """Lloyd's iteration, at first with the centres kept off the boundary, where they stick."""
-        passes = passes_for(self.table, len(centers))
-        if smooth and self.box is not None:
-            run = lloyd(passes, self.inside(centers), max_iter=_MAX_ITER, tol=tol, box=self.box)
-            centers, passes = run.state.means, passes_for(self.table, len(centers))
-        state = lloyd(passes, centers, max_iter=_MAX_ITER, tol=tol).state
-        return replace(state, objective=inertia(self.table, state))
-
-    def labels(self, state: Partition) -> Array:
-        return self.table.source.stack(state.cells.labels)
-
-
-@np.errstate(all="ignore")
-def _box(generator: Legendre, X: Matrix, mean: Array) -> Box | None:
-    """Limits that keep a centre "half a count" from each end at which the slope is infinite."""
-    domain = generator.domain
-    stored = X.data if sparse.issparse(X) else X.ravel()
-    limits, needed = [np.full(X.shape[1], end) for end in (domain.low, domain.high)], False
-    for limit, end, inward in zip(limits, (domain.low, domain.high), (1, -1), strict=True):
-        if not domain.contains(end) or np.isfinite(generator.gradient(limit)).all():
-            continue
-        gaps = np.abs(stored[stored != end] - end)
-        if len(gaps) < (np.prod(X.shape) if end == 0 else len(stored)):
-            step = np.quantile(gaps, 0.05) if len(gaps) else abs(end)
-            limit += inward * np.minimum(np.abs(mean - end), step) / 2
-            needed = True
-    return (limits[0], limits[1]) if needed else None
 
 
 def softened(rows: Array, means: Array) -> Array:
@@ -77,37 +23,37 @@ def softened(rows: Array, means: Array) -> Array:
     return means + 0.02 * (rows - means)
 
 
-def better(new: Partition, old: Partition) -> bool:
+def better(new: Groups, old: Groups) -> bool:
     return new.objective < old.objective * (1 - SAME)
 
 
 def relocate(
     sample: Sample,
-    state: Partition,
+    state: Groups,
     rng: np.random.Generator,
     tol: float,
     patience: int,
     max_moves: int,
-) -> Partition:
+) -> Groups:
     """Add centres where the divergences are large, then merge the cheapest pairs, while it pays.
 
     The number of centres that move at once falls with each failure, and the search ends after
     ``patience`` failures in a row.
     """
-    k, shares = len(state.centers), sample.weights / sample.weights.max()
+    k, shares = len(state.means), sample.weights / sample.weights.max()
     most = min(k, max(5, k // 8), len(shares) - k)
     failures, gaps = 0, None
     for move in range(max_moves if most > 0 else 0):
         if failures == patience or not state.objective > 0:
             break
         if gaps is None:
-            gaps = state.cells.gaps(sample.block, labels := sample.labels(state))
-        count = int(np.ceil(most * (1 - failures / patience) ** 2))
-        rows = np.unique(draw(gaps[None], shares, rng.random((1, count))))
+            gaps = sample.gaps(state.means, state.labels)
+        count = ceil(most * (1 - failures / patience) ** 2)
+        rows = np.array(sorted({*draw(gaps[None], shares, rng.random((1, count)))[0].tolist()}))
         added = sample.rows(rows)
         if move % 2:  # In many dimensions, a centre on a row may win no other. This splits a cell.
-            added = softened(added, state.means[labels[rows]])
-        grown = sample.descend(np.vstack([state.means, added]), max(tol, _ROUGH))
+            added = softened(added, state.means[state.labels[rows]])
+        grown = sample.descend(np.concatenate([state.means, added]), max(tol, _ROUGH))
         trial = sample.descend(_merged(sample, grown, len(rows)), tol)
         failures = 0 if trial.objective < state.objective * (1 - max(SAME, tol)) else failures + 1
         if better(trial, state):
@@ -116,9 +62,12 @@ def relocate(
 
 
 @np.errstate(all="ignore")
-def _merged(sample: Sample, state: Partition, count: int) -> Array:
+def _merged(sample: Sample, state: Groups, count: int) -> Array:
     """The means after ``count`` merges, each of the neighbours that lose least information."""
     generator, means, weights = sample.generator, state.means, state.weights
+    if isinstance(sample, TiledSample):
+        euclid.merge(means := means.copy(), weights.copy(), count)
+        return means[:-count]
     while count:
         other = _neighbours(sample, means, weights)
         share = np.nan_to_num(weights[other] / (weights + weights[other]))
@@ -156,32 +105,44 @@ def _disjoint(first: Array, second: Array, order: Array) -> Array:
     return np.array(chosen, dtype=np.intp)
 
 
-def exchange(sample: Sample, state: Partition, max_rounds: int) -> Partition:
+def exchange(sample: Sample, state: Groups, max_rounds: int) -> Groups:
     """Move single rows where that pays once both means have followed, as Hartigan's method does.
 
     Lloyd's iteration overlooks such moves when a row pulls its own centre noticeably: in small
     groups, in many dimensions, and next to the boundary.
     """
+    step = _exchanged_in_turn if isinstance(sample, TiledSample) else _exchanged_at_once
     for _ in range(max_rounds):
-        rows, old, new, gains = _exchanges(sample, state)
-        if not len(rows):
+        if not better(trial := step(sample, state), state):
             break
-        # All at once is quick and usually pays. Moves between different groups always do.
-        for moves in (np.arange(len(rows)), _disjoint(old, new, np.argsort(-gains))):
-            flows = np.zeros((len(state.centers), len(moves)))
-            flows[new[moves], np.arange(len(moves))] = sample.weights[rows[moves]]
-            flows[old[moves], np.arange(len(moves))] = -sample.weights[rows[moves]]
-            inflow = flows.sum(axis=1, keepdims=True)
-            change = flows @ sample.rows(rows[moves]) - inflow * state.means
-            with np.errstate(all="ignore"):
-                means = state.means + change / (state.weights[:, None] + inflow)
-            trial = sample.descend(_valid(sample.generator, means, state.means), smooth=False)
-            if better(trial, state):
-                state = trial
-                break
-        else:
-            break
+        state = trial
     return state
+
+
+def _exchanged_in_turn(sample: Any, state: Groups) -> Groups:
+    moved = state.means.copy(), state.weights.copy(), state.labels.copy()
+    gaps = euclid.distances(state.means, sample.tiles, len(sample), 1.0)
+    objective = euclid.exchange(sample.block.X, sample.weights, gaps, *moved)
+    return Groups(*moved, sample.scale * objective)
+
+
+def _exchanged_at_once(sample: Sample, state: Groups) -> Groups:
+    rows, old, new, gains = _exchanges(sample, state)
+    if not len(rows):
+        return state
+    # All at once is quick and usually pays. Moves between different groups always do.
+    for moves in (np.arange(len(rows)), _disjoint(old, new, np.argsort(-gains))):
+        flows = np.zeros((len(state.means), len(moves)))
+        flows[new[moves], np.arange(len(moves))] = sample.weights[rows[moves]]
+        flows[old[moves], np.arange(len(moves))] = -sample.weights[rows[moves]]
+        inflow = flows.sum(axis=1, keepdims=True)
+        change = flows @ sample.rows(rows[moves]) - inflow * state.means
+        with np.errstate(all="ignore"):
+            means = state.means + change / (state.weights[:, None] + inflow)
+        trial = sample.descend(_valid(sample.generator, means, state.means), smooth=False)
+        if better(trial, state):
+            break
+    return trial
 
 
 def _valid(generator: Legendre, means: Array, fallback: Array) -> Array:
@@ -191,15 +152,13 @@ def _valid(generator: Legendre, means: Array, fallback: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def _exchanges(sample: Sample, state: Partition) -> tuple[Array, Array, Array, Array]:
+def _exchanges(sample: Sample, state: Groups) -> tuple[Array, Array, Array, Array]:
     """The rows whose move to their runner-up pays, both labels, and the gains."""
     generator, means, masses = sample.generator, state.means, state.weights
-    labels, w = sample.labels(state), sample.weights
+    labels, w = state.labels, sample.weights
     rivals, ratios, inside = np.empty_like(labels), np.empty(len(w)), sample.inside(means)
     for span in spans(len(w), 8 * _CELLS // len(means)):
-        whole = span.stop - span.start == len(w)
-        points = sample.points if whole else Points(generator, sample.block.X[span].astype(float))
-        gaps, at, own = points.divergences(inside), np.arange(len(w[span])), labels[span]
+        gaps, at, own = sample.divergences(span)(inside), np.arange(len(w[span])), labels[span]
         # For squared loss these are the exact costs of leaving and of joining.
         leaving = gaps[at, own] * masses[own] / (masses[own] - w[span])
         gaps *= masses / (masses + w[span, None])

@@ -50,7 +50,7 @@ def test_pruning_changes_no_label_whatever_the_centres_do(name, link, d):
         means = np.where(sums[:, -1:] > 0, expected[:, :-2] / np.maximum(sums[:, -1:], 1), X[:9])
         if step % 5 == 4:
             means[step % 9] = (means[step % 9] + X[step]) / 2
-        cells = Cells(table.generator, means, cells.units)
+        cells = Cells(table.generator, means, units=cells.units)
 
 
 def test_rows_a_hair_from_a_border():

@@ -1,0 +1,110 @@
+"""Give each compressed sparse row to the lowest of k affine scores, with a score in each lane."""
+
+import numpy as np
+
+from expfam_bregman._types import Array
+from expfam_bregman.engine.jit import kernel
+from expfam_bregman.engine.lanes import DOUBLE_WIDTH, if_less, least, load, spread, store, total
+from expfam_bregman.engine.nearest import DOUBLE
+
+
+@kernel
+def lay_out(
+    centers: Array, slopes: Array, walls: Array, heights: Array, columns: Array, terms: Array
+) -> None:
+    """Cut the scores, and then the oversteps if there are walls, into lines.
+
+    ``terms[0] + x @ columns[line]`` is a line of scores, and ``terms[1]`` is the oversteps at zero.
+    A score's error is at most ``terms[2] + terms[3]·‖x‖₁`` for each stored cell. ``terms[4]`` is k
+    plus the label, so that a sum of two or more is never less than 2·k. Both start as zeros.
+    """
+    (k, d), n_lines = centers.shape, terms.shape[1] // DOUBLE_WIDTH
+    for first in range(0, k, DOUBLE_WIDTH):
+        line, count = first // DOUBLE_WIDTH, min(DOUBLE_WIDTH, k - first)
+        for c in range(d):
+            for t in range(count):
+                columns[line, c, t] = -slopes[np.uint64(first + t), c]
+            for t in range(count if len(walls) else 0):
+                columns[n_lines + line, c, t] = walls[np.uint64(first + t), c]
+    for j in range(k):
+        lift, size, steepest = 0.0, 0.0, 0.0
+        for c in range(d):
+            lift += slopes[j, c] * centers[j, c]
+            size += abs(slopes[j, c] * centers[j, c])
+        for c in range(d):
+            steepest = abs(slopes[j, c]) if abs(slopes[j, c]) > steepest else steepest
+        for c in range(walls.shape[1]):
+            terms[1, j] -= walls[j, c] * centers[j, c]
+        terms[0, j], terms[2, j] = heights[j, 0] + lift, heights[j, 1] + 32 * DOUBLE * size
+        terms[3, j], terms[4, j] = DOUBLE * steepest, k + j
+    for j in range(k, terms.shape[1]):
+        terms[0, j], terms[1, j], terms[4, j] = np.inf, np.inf, 2 * k
+
+
+@kernel
+def lowest(
+    data: Array, indices: Array, indptr: Array, columns: Array, terms: Array, k: int
+) -> Array:
+    """The label of each row under the scores of ``lay_out``, or k if it is in doubt."""
+    n_lines, d = terms.shape[1] // DOUBLE_WIDTH, columns.shape[1]
+    found, scores = np.empty(len(indptr) - 1, np.int32), np.empty(2 * terms.shape[1])
+    walled, never, zero = len(columns) > n_lines, spread(np.inf), spread(0.0)
+    for i in range(len(found)):
+        start, stop, norm = np.uint64(indptr[i]), np.uint64(indptr[i + 1]), 0.0
+        for line in range(len(columns)):
+            score, norm = load(terms, line), 0.0
+            for p in range(start, stop):
+                score = score + spread(data[p]) * load(columns, line * d + indices[p])
+                norm += abs(data[p])
+            store(scores, line, score)
+        beyond = 0.0
+        if walled:
+            beyond = np.inf
+            for line in range(n_lines):
+                beyond = min(beyond, max(least(load(scores, n_lines + line)), 0.0))
+            for line in range(n_lines):
+                overstep, score = load(scores, n_lines + line), load(scores, line)
+                store(scores, line, if_less(spread(beyond), overstep, never, score))
+        if beyond > 0:
+            found[i] = 0
+            for j in range(k):
+                found[i] = j if scores[j] < scores[found[i]] else found[i]
+            continue
+        size, ceilings, rivals = spread(norm * (stop - start + 4)), never, zero
+        for line in range(n_lines):
+            error = load(terms, 2 * n_lines + line) + load(terms, 3 * n_lines + line) * size
+            high = load(scores, line) + error
+            ceilings = if_less(high, ceilings, high, ceilings)
+            store(scores, line, load(scores, line) - error)
+        ceiling = spread(least(ceilings))
+        for line in range(n_lines):
+            label = load(terms, 4 * n_lines + line)
+            rivals = rivals + if_less(ceiling, load(scores, line), zero, label)
+        found[i] = min(np.int64(total(rivals)) - k, k)
+    return found
+
+
+@kernel
+def transfer(
+    data: Array,
+    indices: Array,
+    indptr: Array,
+    weights: Array,
+    found: Array,
+    labels: Array,
+    sums: Array,
+) -> None:
+    """Give the rows the labels ``found``, and add the change to ``sums``."""
+    d = sums.shape[1] - 2
+    for i in range(len(found)):
+        old, new, weight = labels[i], found[i], weights[i] if len(weights) else 1.0
+        labels[i] = new
+        if old == new or weight == 0:
+            continue
+        for j, sign in ((new, 1.0), (old, -1.0)):
+            if j >= 0:
+                line = sums[j]
+                for p in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+                    line[np.uint64(indices[p])] += sign * weight * data[p]
+                line[d] += sign * weight
+                line[d + 1] += sign

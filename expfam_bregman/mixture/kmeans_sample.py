@@ -1,0 +1,133 @@
+"""Rows in memory, on which the search of k-means tries out partitions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from expfam_bregman._types import Array, Matrix
+from expfam_bregman.convex.generators import Square
+from expfam_bregman.convex.legendre import Legendre
+from expfam_bregman.convex.pairwise import Points
+from expfam_bregman.engine.blocks import Block, Source, block_rows
+from expfam_bregman.engine.jit import frozen
+from expfam_bregman.engine.nearest import euclid
+from expfam_bregman.mixture import voronoi
+from expfam_bregman.mixture.lloyd import Box, PrunedPasses, Table, inertia, lloyd
+
+_MAX_ITER = 100
+_TILED_CELLS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Groups:
+    """A partition of a sample: each group's mean and weight, and each row's label."""
+
+    means: Array
+    weights: Array
+    labels: Array
+    objective: float
+
+
+class Sample:
+    """Rows with positive weights from the table ``whole``. A pass takes about ``cost`` µs."""
+
+    def __init__(self, block: Block, whole: Table, cost: float) -> None:
+        self.block, self.whole, self.cost = replace(block, first_row=0), whole, cost
+        self.generator, self.weights = whole.generator, block.w
+        self.mean = self.weights / self.weights.sum() @ block.X
+        self.box = _box(self.generator, block.X, self.mean)
+
+    def __len__(self) -> int:
+        return len(self.block)
+
+    @cached_property
+    def source(self) -> Source:
+        n_rows = block_rows(self.block.X.size / len(self))
+        return Source.of(self.block, n_rows, self.whole.source.n_jobs)
+
+    @cached_property
+    def table(self) -> Table:
+        return Table.of(self.source, self.generator, self.whole.origin, self.whole.is_sparse)
+
+    def inside(self, centers: Array) -> Array:
+        """Centres moved off the boundary, where they would be infinitely far from most rows."""
+        return centers if self.box is None else np.clip(centers, *self.box)
+
+    def rows(self, rows: Array) -> Array:
+        X = self.block.X[rows]
+        return X.astype(float, copy=False) if isinstance(X, np.ndarray) else X.toarray()
+
+    def divergences(self, rows: Array | slice) -> Callable[[Array], Array]:
+        """The function that gives the divergences of some rows from any centres."""
+        return Points(self.generator, self.block.X[rows].astype(float, copy=False)).divergences
+
+    def gaps(self, centers: Array, labels: Array) -> Array:
+        return voronoi.gaps(self.generator, self.block.X, centers, labels)
+
+    def descend(self, centers: Array, tol: float = 0.0, *, smooth: bool = True) -> Groups:
+        """Lloyd's iteration, at first with the centres kept off the boundary, where they stick."""
+        passes = PrunedPasses(self.table, len(centers))
+        if smooth and self.box is not None:
+            run = lloyd(passes, self.inside(centers), max_iter=_MAX_ITER, tol=tol, box=self.box)
+            centers, passes = run.state.means, PrunedPasses(self.table, len(centers))
+        state = lloyd(passes, centers, max_iter=_MAX_ITER, tol=tol).state
+        labels = passes.labels(state.cells)
+        return Groups(state.means, state.weights, labels, inertia(self.table, state))
+
+
+class TiledSample(Sample):
+    """Under squared loss, compiled code can make a whole descent. On few rows that is quicker."""
+
+    def __init__(self, block: Block, whole: Table, cost: float, scale: float) -> None:
+        X = frozen(block.dense.astype(float, copy=False))
+        super().__init__(Block(X, frozen(block.w)), whole, cost)
+        self.scale, self.tiles = scale, euclid.tiled(X)
+
+    @cached_property
+    def source(self) -> Source:
+        if not self.whole.is_sparse:
+            return super().source
+        return Source.of(replace(self.block, X=sparse.csr_array(self.block.X)), len(self))
+
+    def divergences(self, rows: Array | slice) -> Callable[[Array], Array]:
+        X = self.block.X[rows]
+        tiles = self.tiles if len(X) == len(self) else euclid.tiled(X)
+        return lambda centers: euclid.distances(centers, tiles, len(X), self.scale).T
+
+    def descend(self, centers: Array, tol: float = 0.0, *, smooth: bool = True) -> Groups:
+        state = centers.copy(), np.empty(len(centers)), np.empty(len(self), np.int32)
+        objective = euclid.descend(self.block.X, self.tiles, self.weights, tol, _MAX_ITER, *state)
+        return Groups(*state, self.scale * objective)
+
+
+def sample_of(block: Block, whole: Table, k: int) -> Sample:
+    """The kind of sample that makes the quicker pass, by costs that were fitted to timings."""
+    (n, d), width = block.X.shape, block.X.size / len(block)
+    if whole.is_sparse:
+        general = 50 + k * d / 200 + n * (6 + width) * -(-k // 16) / 1e3
+    else:
+        general = 60 + k * d / 200 + n * (6 + d / 4 + k * (d + 8) / 200) / 1e3
+    tiled = 3 + n * (1 + (k + 4) * (d + 3) / 50) / 1e3
+    if isinstance(whole.generator, Square) and tiled < general and n * d <= _TILED_CELLS:
+        return TiledSample(block, whole, tiled, float(whole.generator.scale))
+    return Sample(block, whole, general)
+
+
+@np.errstate(all="ignore")
+def _box(generator: Legendre, X: Matrix, mean: Array) -> Box | None:
+    """Limits that keep a centre "half a count" from each end at which the slope is infinite."""
+    domain = generator.domain
+    stored = X.data if sparse.issparse(X) else X.ravel()
+    limits, needed = [np.full(X.shape[1], end) for end in (domain.low, domain.high)], False
+    for limit, end, inward in zip(limits, (domain.low, domain.high), (1, -1), strict=True):
+        if not domain.contains(end) or np.isfinite(generator.gradient(limit)).all():
+            continue
+        gaps = np.abs(stored[stored != end] - end)
+        if len(gaps) < (np.prod(X.shape) if end == 0 else len(stored)):
+            step = np.quantile(gaps, 0.05) if len(gaps) else abs(end)
+            limit += inward * np.minimum(np.abs(mean - end), step) / 2
+            needed = True
+    return (limits[0], limits[1]) if needed else None
