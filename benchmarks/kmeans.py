@@ -1,9 +1,10 @@
 """BregmanKMeans beside scikit-learn and faiss: python -m benchmarks.kmeans [PART ...]"""
 
 import argparse
+import time
 import tracemalloc
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,9 +14,10 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits, load_iris, make_blobs
 
 import expfam_bregman as eb
-from benchmarks.harness import best_time, print_table
+from benchmarks.harness import print_table
 
 SHAPES = [(512_000, 3, 16), (204_800, 32, 64), (51_200, 128, 256)]
+SIZES = (200, 20_000, 2_000_000)
 Rows = Iterator[list[Any]]
 
 
@@ -23,16 +25,60 @@ def blobs(n: int, d: int, k: int, spread: float = 1.0) -> np.ndarray:
     return make_blobs(n, d, centers=k, cluster_std=spread, random_state=0)[0]
 
 
+def skewed(n: int, d: int, k: int) -> np.ndarray:
+    """Gamma noise about means that are close enough for the groups to overlap."""
+    rng = np.random.default_rng(n)
+    return rng.gamma(2, np.exp(rng.standard_normal((k, d)) / 2)[rng.integers(k, size=n)])
+
+
+def documents(n: int, d: int, k: int, length: int) -> sparse.csr_array:
+    """Rows of ``length`` words, from k topics that each rank the d words in their own order."""
+    rng = np.random.default_rng(n)
+    topics, ranks = rng.integers(k, size=n).repeat(length), d * rng.random(n * length) ** 4
+    words = rng.permuted(np.tile(np.arange(d, dtype="i4"), (k, 1)), axis=1)[
+        topics, ranks.astype(int)
+    ]
+    places = np.arange(n, dtype="i4").repeat(length), words
+    return sparse.csr_array((rng.gamma(2, size=n * length), places), shape=(n, d))
+
+
+def best_times(
+    jobs: Sequence[Callable[[], Any]], repeats: int = 5, budget: float = 1.0
+) -> list[float]:
+    """Each job's shortest time in seconds. Slow jobs are repeated less.
+
+    The jobs take turns and their results are dropped, because whichever is first to touch new
+    memory pays for it, and on a virtual machine that can be most of the time.
+    """
+    times: list[list[float]] = [[] for _ in jobs]
+    for turn in range(repeats):
+        for job, own in zip(jobs, times, strict=True):
+            if sum(own) < budget or (turn == 1 and own[0] < 3 * budget):
+                start = time.perf_counter()
+                job()
+                own.append(time.perf_counter() - start)
+    return [min(own) for own in times]
+
+
 def _ms(seconds: float) -> str:
     return f"{1e3 * seconds:,.0f}" if seconds > 0.01 else f"{1e3 * seconds:.1f}"
 
 
-def _faiss(X: np.ndarray, init: np.ndarray, n_iter: int) -> float:
-    import faiss
+class _Faiss:
+    def __init__(self, init: np.ndarray, n_iter: int) -> None:
+        self.init, self.n_iter = init, n_iter
 
-    model = faiss.Kmeans(X.shape[1], len(init), niter=n_iter, max_points_per_centroid=len(X))
-    model.train(X, init_centroids=init)
-    return float(model.index.search(X, 1)[0].sum(dtype=float))
+    def fit(self, X: np.ndarray) -> None:
+        import faiss
+
+        k, d = self.init.shape
+        model = faiss.Kmeans(d, k, niter=self.n_iter, max_points_per_centroid=len(X))
+        model.train(X, init_centroids=self.init)
+        self.inertia_ = float(model.index.search(X, 1)[0].sum(dtype=float))
+
+
+def _fit_times(models: Sequence[Any], X: Any, repeats: int = 5, budget: float = 0.5) -> list[float]:
+    return best_times([partial(model.fit, X) for model in models], repeats, budget)
 
 
 def _same_centres(dtype: str, spreads: dict[str, float]) -> Rows:
@@ -40,18 +86,16 @@ def _same_centres(dtype: str, spreads: dict[str, float]) -> Rows:
         for n, d, k in SHAPES:
             X = blobs(n, d, k, spread).astype(dtype)
             options = {"init": X[:k], "tol": 0, "max_iter": 50}
-            ours, model = best_time(partial(eb.BregmanKMeans(k, **options).fit, X), budget=0.7)
-            peer, other = best_time(partial(KMeans(k, **options).fit, X), budget=0.7)
-            times, inertias = [ours, peer], [model.inertia_, other.inertia_]
+            models = [eb.BregmanKMeans(k, **options).fit(X), KMeans(k, **options)]
             if dtype == "float32":  # faiss has no other.
-                seconds, inertia = best_time(partial(_faiss, X, X[:k], model.n_iter_), budget=0.7)
-                times, inertias = [*times, seconds], [*inertias, inertia]
+                models.append(_Faiss(X[:k], models[0].n_iter_))
+            times = _fit_times(models, X, 3)
             yield [
                 f"{kind}, {n:,} × {d}, k = {k}",
-                model.n_iter_,
+                models[0].n_iter_,
                 " / ".join(map(_ms, times)),
-                f"{min(times[1:]) / ours:.1f}×",
-                " / ".join(f"{value:.6g}" for value in inertias),
+                f"{min(times[1:]) / times[0]:.1f}×",
+                " / ".join(f"{model.inertia_:.6g}" for model in models),
             ]
 
 
@@ -69,58 +113,64 @@ def divergences() -> None:
     def rows() -> Rows:
         for n, d, k in SHAPES:
             X = (1 / (1 + np.exp(-blobs(n, d, k, 12) / 16))).astype("float32")
-            times = []
-            for name in names:
-                side = partial(eb.BregmanKMeans, k, name, init=X[:k], tol=0)
-                short, long = (best_time(partial(side(max_iter=i).fit, X))[0] for i in (1, 21))
-                times.append((long - short) / 20)
+            side = partial(eb.BregmanKMeans, k, init=X[:k], tol=0)
+            models = [side(name, max_iter=count) for name in names for count in (1, 21)]
+            short, long = np.reshape(_fit_times(models, X, 9, 0.8), (-1, 2)).T
+            times = (long - short) / 20
             yield [f"{n:,} × {d}, k = {k}", *(f"{_ms(t)} ({t / times[0]:.2f}×)" for t in times)]
 
     print_table(["ms for each pass", *names], rows())
 
 
-def defaults() -> None:
-    """Default fits: the mean excess of the inertia over the lowest that any run reached."""
-    cases = {
-        "iris, k = 6": (load_iris().data, 6, 5),
-        "digits, k = 10": (load_digits().data, 10, 5),
-        "blobs, 20,000 × 8, k = 50": (blobs(20_000, 8, 50, 2), 50, 3),
-        "blobs, 2,000,000 × 4, k = 10": (blobs(2_000_000, 4, 10), 10, 1),
-    }
+def _tables(sizes: Sequence[int]) -> Iterator[tuple[str, Any, int]]:
+    for n in sizes:
+        if n == 200:
+            yield "iris, 150 × 4", load_iris().data, 6
+            yield "digits, 1,797 × 64", load_digits().data, 10
+        for d, k in [(2, 4), (11, 7), (40, 20)][: 2 if n > 1e6 else 3]:
+            yield f"{n:,} × {d}", skewed(n, d, k), k
+        for d, k, length in [(300, 7, 6), (5000, 12, 40)][: 1 if n > 1e6 else 2]:
+            yield f"sparse, {n:,} × {d:,}", documents(n, d, k, length), k
+
+
+def given(sizes: Sequence[int] = SIZES) -> None:
+    """At most 30 iterations from the first k rows. A miss by over a millisecond is bold."""
+
+    def rows() -> Rows:
+        for name, X, k in _tables(sizes):
+            options = {"init": sparse.csr_array(X[:k]).toarray(), "tol": 0, "max_iter": 30}
+            models = [side(k, **options) for side in (eb.BregmanKMeans, KMeans)]
+            ours, peer = _fit_times(models, X)
+            ratio = models[0].inertia_ / models[1].inertia_
+            yield [f"{name}, k = {k}", _marked(_ms(ours), ours, peer), _ms(peer), f"{ratio:.6f}"]
+
+    print_table(["given centres", "ours, ms", "KMeans, ms", "ratio of inertias"], rows())
+
+
+def defaults(sizes: Sequence[int] = SIZES) -> None:
+    """The mean time over seeds, and the mean excess of the inertia over the lowest of any run.
+
+    The peer is ``KMeans(n_init=10)``, which comes nearer to the same inertia than a single start.
+    It is left out above a million rows, where the single start is the peer.
+    """
     sides = [eb.BregmanKMeans, KMeans, partial(KMeans, n_init=10)]
 
     def rows() -> Rows:
-        for name, (X, k, n_seeds) in cases.items():
-            runs = [
-                [best_time(partial(side(k, random_state=s).fit, X), 1) for s in range(n_seeds)]
-                for side in sides
-            ]
-            times = np.array([[seconds for seconds, _ in side] for side in runs]).mean(axis=1)
-            inertias = np.array([[-model.score(X) for _, model in side] for side in runs])
-            excess = inertias.mean(axis=1) / inertias.min() - 1
-            yield [name, *(f"{e:.3%}, {_ms(t)} ms" for e, t in zip(excess, times, strict=True))]
+        for name, X, k in _tables(sizes):
+            n = X.shape[0]
+            seeds = range(10 if n < 1e4 else 3 if n < 1e6 else 1)
+            runs = [[side(k, random_state=s) for side in sides[: 3 - (n > 1e6)]] for s in seeds]
+            times = np.mean([_fit_times(models, X, 2, 0.1) for models in runs], axis=0)
+            inertias = np.array([[-model.score(X) for model in models] for models in runs])
+            excess = (inertias / inertias.min() - 1).mean(axis=0)
+            cells = [f"{_ms(t)} ms, {e:.2%}" for t, e in zip(times, excess, strict=True)]
+            yield [f"{name}, k = {k}", _marked(cells[0], times[0], times[-1]), *cells[1:], ""][:4]
 
-    print_table(["excess inertia, time", "ours", "scikit-learn", "with n_init=10"], rows())
+    print_table(["default fit", "ours", "KMeans", "KMeans(n_init=10)"], rows())
 
 
-def methods() -> None:
-    """Every public method on small, large and sparse tables, from the same centres."""
-    rng = np.random.default_rng(0)
-    words = sparse.random_array((50_000, 5_000), density=0.01, format="csr", rng=rng)
-    tables = {f"{n:,} × 8": blobs(n, 8, 10, 3) for n in (200, 20_000, 2_000_000)}
-
-    def rows() -> Rows:
-        for name, X in (tables | {"sparse, 50,000 × 5,000": words}).items():
-            init = X[:10].toarray() if sparse.issparse(X) else X[:10]
-            models = [
-                side(10, init=init, tol=0, max_iter=20) for side in (eb.BregmanKMeans, KMeans)
-            ]
-            yield [name] + [
-                " / ".join(_ms(best_time(partial(getattr(m, method), X))[0]) for m in models)
-                for method in ("fit", "predict", "transform", "score")
-            ]
-
-    print_table(["ms: ours / scikit-learn", "fit", "predict", "transform", "score"], rows())
+def _marked(text: str, ours: float, peer: float) -> str:
+    return f"**{text}**" if ours > peer + 1e-3 else text
 
 
 def memory() -> None:
@@ -142,7 +192,7 @@ def memory() -> None:
 PARTS = {
     "float32": partial(fits, "float32"),
     "float64": partial(fits, "float64"),
-    **{part.__name__: part for part in (divergences, defaults, methods, memory)},
+    **{part.__name__: part for part in (divergences, given, defaults, memory)},
 }
 
 if __name__ == "__main__":

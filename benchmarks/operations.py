@@ -1,18 +1,20 @@
 """Every operation on a fitted mixture or clustering, beside scikit-learn or plain NumPy and SciPy.
 
 Run ``python -m benchmarks.operations [rows ...] [part ...]``. A part is a family's name, "storage"
-or "clustering". It prints the worst case of each operation, dense and sparse, and with ``--all``
-every case.
+or "clustering". It prints the mean speed-up of each operation and the cases that are slower than
+their peer by over a millisecond. With ``--all``, every case comes first, as it is timed.
 """
 
 import pickle
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import tee
 from pathlib import Path
-from typing import Any
+from statistics import geometric_mean
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
@@ -23,7 +25,8 @@ from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.mixture import GaussianMixture
 
 import expfam_bregman as eb
-from benchmarks.harness import best_time, print_table
+from benchmarks.harness import print_table
+from benchmarks.kmeans import SIZES, best_times
 from expfam_bregman.files import atomic_write
 
 K, D = 3, 5
@@ -170,25 +173,57 @@ def clustering_jobs(n: int) -> Iterator[tuple[str, str, Job, Job]]:
     yield "divergence", "kl", ours, lambda: kl_div(dense, centers[0]).sum(axis=1)
 
 
-def rows(n: int, parts: list[str], every: bool) -> Iterator[list[str]]:
-    results: dict[str, list[tuple[float, float, str]]] = {}
+class Timing(NamedTuple):
+    """Times are in milliseconds."""
+
+    n_rows: int
+    operation: str
+    case: str
+    ours: float
+    peer: float
+
+    @property
+    def cells(self) -> list[str]:
+        times = (f"{float(f'{t:.3g}'):,g}" for t in (self.ours, self.peer))
+        return [f"{self.n_rows:,}", self.operation, self.case, *times]
+
+
+def timings(n: int, parts: list[str]) -> Iterator[Timing]:
     with tempfile.TemporaryDirectory() as folder:
         others = {"storage": storage_jobs(n, Path(folder)), "clustering": clustering_jobs(n)}
         for jobs in mixture_jobs(n, parts), *(others[name] for name in others if name in parts):
             for operation, case, *sides in jobs:
-                own, peer = (1e3 * best_time(job, 7, 0.3)[0] for job in sides)
-                results.setdefault(operation, []).append((own, peer, case))
-    for operation, cases in results.items():
-        ratio = np.exp(np.mean([np.log(peer / own) for own, peer, _ in cases]))
-        cases.sort(key=lambda case: case[1] / case[0])
-        for own, peer, case in cases if every else cases[:1]:
-            yield [f"{n:,}", operation, f"{ratio:.2g}×", case, f"{own:.3g}", f"{peer:.3g}"]
+                ours, peer = best_times(sides, 7, 0.15)
+                if ours > 0.8 * peer > 1e-3:  # A close call gets more runs, on both sides.
+                    ours, peer = np.minimum([ours, peer], best_times(sides, 7, 0.7))
+                yield Timing(n, operation, case, 1e3 * ours, 1e3 * peer)
+
+
+def speed_ups(found: list[Timing], sizes: Sequence[int]) -> Iterator[list[str]]:
+    """The peer's time over ours, as a geometric mean over the cases."""
+    ratios: dict[str, dict[int, list[float]]] = {}
+    for n, operation, _, ours, peer in found:
+        ratios.setdefault(operation, {}).setdefault(n, []).append(peer / ours)
+    for operation, by_size in ratios.items():
+        yield [operation, *(f"{geometric_mean(by_size[n]):.2g}×" for n in sizes)]
+
+
+def main(words: list[str]) -> None:
+    sizes = [int(word) for word in words if word.isdigit()] or SIZES
+    known = [*(family.name for family in CELLS), "storage", "clustering"]
+    parts = [word for word in words if word in known] or known
+    header = ["Rows", "Operation", "Case", "Ours, ms", "Peer, ms"]
+    shown, kept = tee(timing for n in sizes for timing in timings(n, parts))
+    if "--all" in words:
+        print_table(header, (timing.cells for timing in shown))
+    found = list(kept)
+    print_table(["Operation", *(f"{n:,} rows" for n in sizes)], speed_ups(found, sizes))
+    misses = [timing.cells for timing in found if timing.ours > timing.peer + 1]
+    print(f"{len(misses)} of the {len(found)} cases miss the goal.\n")
+    if misses:
+        print_table(header, misses)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    sizes = [int(word) for word in sys.argv[1:] if word.isdigit()] or [200, 20_000, 2_000_000]
-    known = [*(family.name for family in CELLS), "storage", "clustering"]
-    parts = [word for word in sys.argv[1:] if word in known] or known
-    header = ["rows", "operation", "mean speed-up", "worst case", "ours, ms", "theirs, ms"]
-    print_table(header, (row for n in sizes for row in rows(n, parts, "--all" in sys.argv)))
+    main(sys.argv[1:])

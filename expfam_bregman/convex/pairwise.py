@@ -61,7 +61,7 @@ class Points:
         places = (labels.astype(np.intp) * X.shape[1]).repeat(np.diff(X.indptr)) + X.indices
         out = self._values + intercepts.take(labels) - stored_sums(X, X.data * slopes.take(places))
         if on_edge.any():
-            # A row leaves an edge by a stored cell that differs, or by a zero where the edge is not.
+            # A row leaves an edge by a stored cell, or by a zero if that is not the edge.
             walled, raised = on_edge.take(places), on_edge & (centers != 0)
             differs = stored_sums(X, walled & (X.data != centers.take(places))) > 0
             out[differs | (stored_sums(X, raised.take(places)) < raised.sum(axis=1)[labels])] = (

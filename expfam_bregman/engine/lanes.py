@@ -13,7 +13,7 @@ import numpy as np
 from llvmlite import binding, ir
 from numba import extending, types
 from numba.core.cgutils import get_or_insert_function
-from numba.extending import models, overload, register_model
+from numba.extending import models, register_model
 
 # Four lines of this many single-precision numbers, and their operands, fit the registers.
 WIDTH = 64 if "+avx512f" in binding.get_host_cpu_features().flatten() else 16
@@ -207,16 +207,14 @@ def aligned(n_rows: int, width: int) -> Any:
 
 
 def _define(operation: Callable[..., Any], instruction: str) -> None:
-    @intrinsic
-    def apply(typing: Any, a: Any, b: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return getattr(builder, instruction)(*args, flags=["contract"])
+    def typed(a: Any, b: Any) -> Any:
+        return a if isinstance(a, Lanes) and a == b else None
 
-        return a(a, b), emit
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return getattr(builder, instruction)(*args, flags=["contract"])
 
-    overload(operation)(
-        lambda a, b: (lambda a, b: apply(a, b)) if isinstance(a, Lanes) and a == b else None
-    )
+    extending.type_callable(operation)(lambda context: typed)
+    extending.lower_builtin(operation, Lanes, Lanes)(emit)
 
 
 _define(operator.add, "fadd")

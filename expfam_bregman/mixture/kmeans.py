@@ -60,7 +60,7 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         use, such as "poisson". Under "multinomial", each row counts as its proportions with its
         total as a weight, so centres are probabilities and D is total·KL(proportions, centre).
     n_init : "auto" or int
-        The number of starts. "auto" makes 2 to 30: more on small tables, and if they disagree.
+        The number of starts. "auto" makes 2 to 10: more on small tables.
         On a large table the starts run on a weighted sample, and the best goes on to all rows.
     init : "k-means++", "random" or array of shape (n_clusters, n_features)
         Given centres mean a single run of Lloyd's iteration from them, with no refinement.
@@ -250,7 +250,7 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
     def read(self, X: Any, **per_row: Any) -> tuple[Source, Cells]:
         """Open and check other rows as the fit did, and give the cells that label them."""
         source, columns = self._read(X, per_row, counted=False)
-        cells = Cells(self.divergence_.generator.extension, self.cluster_centers_)
+        cells = Cells(self.divergence_.generator.extension, np.array(self.cluster_centers_))
         source = source.then(partial(_checked, self.divergence_, columns.names))
         return _in_domain(source, self.divergence_), cells
 

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.lapack import dpstrf
 
 from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.generators import Square
@@ -43,6 +44,11 @@ class Sample:
     def __len__(self) -> int:
         return len(self.block)
 
+    @property
+    def suits_threads(self) -> bool:
+        """Small jobs hold the interpreter's lock, so threads would get in each other's way."""
+        return self.cost > 150
+
     @cached_property
     def source(self) -> Source:
         n_rows = block_rows(self.block.X.size / len(self))
@@ -63,6 +69,10 @@ class Sample:
     def divergences(self, rows: Array | slice) -> Callable[[Array], Array]:
         """The function that gives the divergences of some rows from any centres."""
         return Points(self.generator, self.block.X[rows].astype(float, copy=False)).divergences
+
+    def centers(self, groups: Groups) -> Array:
+        """The means, in the columns of the table."""
+        return groups.means
 
     def gaps(self, centers: Array, labels: Array) -> Array:
         return voronoi.gaps(self.generator, self.block.X, centers, labels)
@@ -86,6 +96,10 @@ class TiledSample(Sample):
         super().__init__(Block(X, frozen(block.w)), whole, cost)
         self.scale, self.tiles = scale, euclid.tiled(X)
 
+    @property
+    def suits_threads(self) -> bool:
+        return self.cost > 15
+
     @cached_property
     def source(self) -> Source:
         if not self.whole.is_sparse:
@@ -103,17 +117,52 @@ class TiledSample(Sample):
         return Groups(*state, self.scale * objective)
 
 
+class RotatedSample(TiledSample):
+    """n rows span at most n dimensions, and are searched in those if the table has many more."""
+
+    def __init__(self, block: Block, whole: Table, cost: float, scale: float, X: Array) -> None:
+        super().__init__(replace(block, X=X), whole, cost, scale)
+        self._rows = block.X
+
+    def centers(self, groups: Groups) -> Array:
+        shares = np.zeros((len(groups.means), len(self)))
+        shares[groups.labels, np.arange(len(self))] = self.weights / groups.weights[groups.labels]
+        return np.ascontiguousarray(shares @ self._rows)
+
+
 def sample_of(block: Block, whole: Table, k: int) -> Sample:
-    """The kind of sample that makes the quicker pass, by costs that were fitted to timings."""
+    """The kind of sample that makes the quickest pass, by rough costs in µs."""
     (n, d), width = block.X.shape, block.X.size / len(block)
     if whole.is_sparse:
-        general = 50 + k * d / 200 + n * (6 + width) * -(-k // 16) / 1e3
+        general = 50 + k * d / 100 + n * (6 + width) * -(-k // 16) / 1e3
     else:
-        general = 60 + k * d / 200 + n * (6 + d / 4 + k * (d + 8) / 200) / 1e3
-    tiled = 3 + n * (1 + (k + 4) * (d + 3) / 50) / 1e3
-    if isinstance(whole.generator, Square) and tiled < general and n * d <= _TILED_CELLS:
-        return TiledSample(block, whole, tiled, float(whole.generator.scale))
+        general = 60 + k * d / 100 + n * (6 + d / 4 + k * (d + 8) / 200) / 1e3
+
+    def tiled(n_columns: int) -> float:
+        cost = 3 + n * (1 + (k + 4) * (n_columns + 3) / 50) / 1e3
+        return cost if n * n_columns <= _TILED_CELLS else np.inf
+
+    if isinstance(whole.generator, Square):
+        scale = float(whole.generator.scale)
+        if 4 * k <= n < d / 2 and tiled(n) < general and (X := _rotated(block.X)) is not None:
+            return RotatedSample(block, whole, tiled(n), scale, X)
+        if tiled(d) < general:
+            return TiledSample(block, whole, tiled(d), scale)
     return Sample(block, whole, general)
+
+
+def _rotated(X: Matrix) -> Array | None:
+    """Rows with the same distances from each other, or None if rounding would blur those."""
+    if not sparse.issparse(X):
+        X = X - X.mean(axis=0, dtype=float)
+    gram = (X @ X.T).toarray() if sparse.issparse(X) else X @ X.T
+    squares = gram.diagonal()
+    gaps = squares + squares[:, None] - 2 * gram
+    np.fill_diagonal(gaps, np.inf)
+    if not np.median(gaps.min(axis=1)) > 1e-6 * squares.max():
+        return None
+    factor, order, rank, _ = dpstrf(gram, lower=True)
+    return np.ascontiguousarray(np.tril(factor)[np.argsort(order), :rank])
 
 
 @np.errstate(all="ignore")

@@ -40,52 +40,47 @@ def search(
 ) -> Found:
     """Run starts on a sample of a table with ``width`` stored cells a row, and refine the best.
 
-    ``n_init=None`` makes as many starts as the size of the job allows, and more if they disagree.
+    ``n_init=None`` makes as many starts as the size of the job allows. They are few, because a
+    relocation gains more for its time than a further start does.
     """
     size, judged = sample_sizes(k, width)
     judge = _sample(table.source, table, k, judged, rng)
     sample = _sample(judge.source, table, k, size, rng) if len(judge) > 2 * size else judge
     n = len(sample)
     tol = 0.0 if n <= 2048 else 1e-4 if refine else 1e-5
-    cost = _cost(sample, k)
-    batch = n_init or int(np.clip(60 / cost, 2, 10))
-    same = max(SAME, tol)
+    n_starts = n_init or _afford(sample, 2, 6, 4000) + _afford(sample, 0, 4, 30)
+    seeds = _seeds(sample, k, n_starts, init, rng)
     states: list[Groups] = []
-    objectives: list[float] = []
-    while True:
-        seeds = _seeds(sample, k, batch, init, rng)
-        # Small jobs hold the interpreter's lock, so threads would only get in each other's way.
-        n_jobs = table.source.n_jobs if cost > 3 else 1
-        for state in ordered_map(partial(_start, sample, tol), enumerate(seeds), n_jobs):
-            objectives.append(state.objective)
-            states = _leaders([*states, state])
-            progress.stage = f"start {len(objectives)}"
-            progress.update(0, states[0].objective)
-        n_best = sum(value <= states[0].objective * (1 + same) for value in objectives)
-        if n_init or k == 1 or n_best >= 3 or len(objectives) * cost >= 30:
-            break
-    reached = np.array(objectives)
-    agreed = n_best >= max(3, len(objectives) / 2)
+    objectives = np.empty(n_starts)
+    n_jobs = table.source.n_jobs if sample.suits_threads else 1
+    for i, state in enumerate(ordered_map(partial(_start, sample, tol), enumerate(seeds), n_jobs)):
+        objectives[i], states = state.objective, _leaders([*states, state])
+        progress.stage = f"start {i + 1}"
+        progress.update(0, states[0].objective)
+    same, reached = max(SAME, tol), objectives.copy()
+    agreed = (objectives <= states[0].objective * (1 + same)).sum() >= max(3, n_starts / 2)
     if refine and k > 1:
-        for i, state in enumerate(states[: 1 if agreed or cost > 6 else 3]):
-            progress.stage = "relocating centres"
+        progress.stage = "relocating centres"
+        for i, state in enumerate(states[: 1 if agreed else _afford(sample, 1, 3, 20)]):
             progress.update(i, states[0].objective)
-            states[i] = relocate(sample, state, rng, tol, 3 if agreed else 6, int(8 + 300 / cost))
+            patience, max_moves = 3 if agreed else 8, 8 + _afford(sample, 0, 300, 24_000)
+            states[i] = relocate(sample, state, rng, tol, patience, max_moves)
             if n < 2048 or n == table.source.n_rows:
-                states[i] = exchange(sample, states[i], max_rounds=int(5 + 100 / cost))
-            reached[np.array(objectives) == state.objective] = states[i].objective
+                states[i] = exchange(sample, states[i], 5 + _afford(sample, 0, 100, 8000))
+            reached[objectives == state.objective] = states[i].objective
     finals = states = _leaders(states)
     if sample is not judge:
         # Partitions that a small sample cannot tell apart are compared on the larger one.
         states = [s for s in states if s.objective <= states[0].objective * (1 + 3 / n**0.5)]
-        finals = [judge.descend(state.means, 1e-4, smooth=False) for state in states]
+        finals = [judge.descend(sample.centers(state), 1e-4, smooth=False) for state in states]
     winner = int(np.argmin([final.objective for final in finals]))
     best, objective = finals[winner], states[winner].objective
     if refine and sample is not judge and len(states) > 1 and not agreed:
-        best = relocate(judge, best, rng, tol, 4, int(40 / _cost(judge, k)))
-    order = np.lexsort((*best.means.T[:8][::-1], -best.weights))
+        best = relocate(judge, best, rng, tol, 4, _afford(judge, 0, 40, 3000))
+    centers = judge.centers(best)
+    order = np.lexsort((*centers.T[:8][::-1], -best.weights))
     n_best = int((np.abs(reached - objective) <= same * objective).sum())
-    return Found(best.means[order], len(reached), n_best)
+    return Found(centers[order], len(reached), n_best)
 
 
 def sample_sizes(k: int, width: float) -> tuple[int, int]:
@@ -99,10 +94,9 @@ def pilot_size(k: int, size: int) -> int:
     return min(size // 2, max(4096, 32 * k))
 
 
-def _cost(sample: Sample, k: int) -> float:
-    """Roughly the time of one iteration, in units of the interpreter's share of it."""
-    rows = len(sample) * (k + 16) * (sample.block.X.size / len(sample) + 8)
-    return 1 + rows / 2e7 + k * len(sample.mean) / 2e3
+def _afford(sample: Sample, fewest: int, most: int, budget: float) -> int:
+    """How many passes fit in ``budget`` µs, within limits. No clock is read, so seeds repeat."""
+    return min(max(int(budget / sample.cost), fewest), most)
 
 
 def _start(sample: Sample, tol: float, start: tuple[int, Array]) -> Groups:
@@ -161,7 +155,7 @@ def _sample(source: Source, table: Table, k: int, size: int, rng: np.random.Gene
     rough = pilot.descend(pilot.rows(_seeds(pilot, k, 1, "k-means++", rng)[0]), 1e-1)
     per_weight = size / 2 / rough.weights.sum()
     per_gap = size / 2 / rough.objective if rough.objective > 0 else np.inf
-    cells = Cells(table.generator, pilot.inside(rough.means))
+    cells = Cells(table.generator, pilot.inside(pilot.centers(rough)))
     drawn = source.map(partial(_drawn, cells, per_weight, per_gap, rng.random()))
     return sample_of(Block.join(list(drawn)), table, k)
 

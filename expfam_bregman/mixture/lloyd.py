@@ -208,7 +208,7 @@ def lloyd(
             following = np.clip(following, *box)
         scale = (state.objective - table.noise) / (state.mass * centers.shape[1])
         small = scale < np.inf and state.shift <= tol * scale and not state.n_empty
-        return bool(small or (following == state.centers).all())
+        return bool(small) or not np.count_nonzero(following != state.centers)
 
     def step(state: Partition) -> Partition:
         if leaving is not None:

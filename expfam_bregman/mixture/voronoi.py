@@ -42,19 +42,20 @@ class Cells:
         origin: Array | None = None,
         units: tuple[Array, float] | None = None,
     ) -> None:
-        self.generator, self.centers = generator, np.array(centers, dtype=float, order="C")
+        self.generator, self.centers = generator, np.ascontiguousarray(centers, float)
         self._corner, self._units = planes.nearest_zero(self.centers), units
         points, self.walls = self.centers, _NO_WALLS
-        if generator.shift_invariant:
-            points = points - (self._corner if origin is None else origin)
+        origin = self._corner if origin is None else origin
+        if generator.shift_invariant and np.count_nonzero(origin):
+            points = points - origin
         self.slopes = np.ascontiguousarray(generator.gradient(points), float)
-        if not generator.shift_invariant and (infinite := np.isinf(self.slopes)).any():
+        if not generator.shift_invariant and np.count_nonzero(infinite := np.isinf(self.slopes)):
             self.walls = np.where(infinite, -np.sign(self.slopes), 0.0)
             self.slopes = np.where(infinite, 0.0, self.slopes)
-        values = np.ascontiguousarray(generator.value(points), float)
-        tilted, heights = np.empty(points.shape), np.empty((len(points), 3))
-        planes.level(self.centers, self._corner, points, values, self.slopes, tilted, heights)
-        self.potentials = heights[:, 2].copy()
+        self.potentials, sizes = generator.row_values(points)
+        tangents = points, self.potentials, sizes, self.slopes
+        tilted, heights = np.empty(points.shape), np.empty((len(points), 2))
+        planes.level(self.centers, self._corner, *tangents, tilted, heights)
         # Score j is heights[j, 0] − tilted[j]·(x − centers[j]), give or take heights[j, 1].
         self._exact = self.centers, tilted, self.walls, heights
 

@@ -27,6 +27,7 @@ def name_of(kind: type) -> str | None:
     return f"{module}.{kind.__name__}" if kind.__name__ == kind.__qualname__ else None
 
 
+@cache
 def class_named(name: str) -> Any:
     module, _, attribute = name.rpartition(".")
     kind = None

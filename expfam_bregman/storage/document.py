@@ -15,6 +15,7 @@ from expfam_bregman.storage.codec import decode, encode_object
 
 _FORMAT = "expfam-bregman model"
 _VERSION = 1
+_OPENING, _CLOSING = b', "model": ', b"}\n"
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -34,15 +35,15 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     node = encode_object(model, type(model).__name__)
     if isinstance(model, BaseEstimator):
         check_is_fitted(model)
-    document = {
+    body = _canonical(node)
+    head = {
         "format": _FORMAT,
         "format_version": _VERSION,
         "package_version": eb.__version__,
-        "sha256": _checksum(node),
-        "model": node,
+        "sha256": _checksum(body),
     }
     with atomic_write(path) as stream:
-        stream.write(f"{json.dumps(document, allow_nan=False)}\n".encode())
+        stream.writelines([json.dumps(head)[:-1].encode(), _OPENING, body, _CLOSING])
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -51,7 +52,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     A file that is damaged, of another kind or of a newer format gets a ``ValueError``.
     """
     try:
-        document = json.loads(Path(path).read_bytes())
+        document = json.loads(text := Path(path).read_bytes())
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is damaged or is not a saved model: {error}.") from None
     if not isinstance(document, dict) or document.get("format") != _FORMAT:
@@ -62,7 +63,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             f"{path} has the newer format {version}, from expfam-bregman {writer}, and version "
             f"{eb.__version__} reads format {_VERSION}. Upgrade the package."
         )
-    if version != _VERSION or document.get("sha256") != _checksum(document.get("model")):
+    if version != _VERSION or not _is_intact(document, text):
         raise ValueError(f"{path} is damaged: it has changed since it was saved.")
     try:
         return decode(document["model"])
@@ -77,6 +78,18 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise ValueError(f"{path}, saved by version {writer}, cannot be loaded: {error}.") from None
 
 
-def _checksum(node: Any) -> str:
-    """Of the values and not the text, so that indentation and line ends may change."""
-    return hashlib.sha256(json.dumps(node, sort_keys=True).encode()).hexdigest()
+def _canonical(node: Any) -> bytes:
+    return json.dumps(node, sort_keys=True).encode()
+
+
+def _checksum(body: bytes | memoryview) -> str:
+    return hashlib.sha256(body).hexdigest()
+
+
+def _is_intact(document: dict[str, Any], text: bytes) -> bool:
+    """The checksum is of the canonical text, which has to be written anew if the layout changed."""
+    as_saved = memoryview(text)[text.find(_OPENING) + len(_OPENING) : -len(_CLOSING)]
+    expected = document.get("sha256")
+    return expected == _checksum(as_saved) or expected == _checksum(
+        _canonical(document.get("model"))
+    )

@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import expfam_bregman as eb
 from expfam_bregman.engine.blocks import Block, Source
@@ -75,3 +76,20 @@ def test_any_source_gives_the_same_fit(monkeypatch, given):
     fits.append(eb.BregmanKMeans(3, "kl", init=init, random_state=0).fit(X, sample_weight=w))
     np.testing.assert_allclose(*(fit.cluster_centers_ for fit in fits), rtol=1e-10)
     np.testing.assert_array_equal(*(fit.labels_ for fit in fits))
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.float32, sparse.csr_array])
+@pytest.mark.parametrize(("d", "k"), [(4, 3), (5, 16), (16, 17), (37, 40)])
+@pytest.mark.parametrize("name", ["squared", "kl", "bernoulli"])
+def test_labels_at_every_width_with_ties_and_walls(name, d, k, form):
+    rng, divergence = np.random.default_rng(k), eb.divergence(name)
+    X = rng.choice([0, 0, 0, 0.5, 1], (333, d))
+    centers = np.where(rng.random((k, d)) < 2 / d, rng.integers(2, size=(k, d)), rng.random((k, d)))
+    centers[-1] = centers[0]
+    cells, gaps = Cells(divergence.generator, centers), divergence(X[:, None], centers)
+    labels, finite = cells.labels(Block(form(X))), gaps.min(axis=1) < np.inf
+    np.testing.assert_array_equal(labels[finite], gaps.argmin(axis=1)[finite])
+    np.testing.assert_allclose(cells.gaps(Block(form(X)), labels), gaps[np.arange(333), labels])
+    oversteps = np.where(np.isin(centers, [0, 1][: 1 + (name == "bernoulli")]), 1, 0)
+    beyond = (oversteps * np.abs(X[:, None] - centers)).sum(axis=2)[~finite]
+    np.testing.assert_array_equal(beyond[np.arange(len(beyond)), labels[~finite]], beyond.min(1))

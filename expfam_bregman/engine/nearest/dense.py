@@ -15,6 +15,7 @@ from expfam_bregman.engine.lanes import DOUBLE_WIDTH, WIDTH, if_less, load, spre
 from expfam_bregman.engine.nearest import DOUBLE, DOWN, FAR, GROUP, UP, helper
 
 _ZERO, _UNKNOWN = np.float32(0), np.float32(-np.inf)
+_NARROW = 4  # Rows of up to this many cells are quicker to read one cell at a time.
 
 
 @kernel
@@ -40,51 +41,41 @@ def sweep(
     its distance from its centre. Rows whose lead outlasts the ``drift`` are skipped. Score j is
     ``heights[j, 0] − slopes[j]·(x − centers[j])``, and ``scale_planes`` explains the screen.
     """
-    n, d = X.shape
-    k, bounded = len(centers), len(bounds) > 0
+    (n, d), k = X.shape, len(centers)
     rows, found = np.empty(n + 1, np.uint32), np.empty(WIDTH, np.uint32)
-    # Lines start where the cache's do, which doubles the speed at which they load.
     padded = d + -d % DOUBLE_WIDTH
-    work = np.zeros((padded + len(screen) + DOUBLE_WIDTH + 5) * WIDTH, np.float32)
+    # Lines start where the cache's do, which doubles the speed at which they load.
+    work = np.zeros((padded + len(screen) + DOUBLE_WIDTH + 6) * WIDTH, np.float32)
     start = np.int64(64 - work.ctypes.data % 64) // 4
     lines = work[start : start + len(work) - WIDTH].reshape(-1, WIDTH)
-    ranks, tile, square = lines[:4], lines[4 : 4 + padded], lines[-DOUBLE_WIDTH:]
-    scores = lines[4 + padded : -DOUBLE_WIDTH]
+    ranks, tile, square = lines[:5], lines[5 : 5 + padded], lines[-DOUBLE_WIDTH:]
+    scores = lines[5 + padded : -DOUBLE_WIDTH]
+    leads, margins, winners, radii = ranks[0], ranks[1], ranks[2], ranks[4]
     n_stale, n_doubtful = _stale(labels, bounds, drift, rows), 0
     for first in range(0, n_stale, WIDTH):
         count = min(WIDTH, n_stale - first)
-        taken = rows[first : first + count]
+        taken, coming = rows[first : first + count], rows[first + count : n_stale][:WIDTH]
         _gather(X, taken, frame, square, tile)
-        _screen(
-            X,
-            rows[first + count : min(first + 2 * WIDTH, n_stale)],
-            screen,
-            terms,
-            tile,
-            scores,
-            ranks,
-        )
+        _screen(X, coming, screen, terms, tile, scores, ranks)
+        unsure = len(walls) > 0
         for t in range(count):
-            i, j, norm = taken[t], np.uint32(ranks[2, t]), ranks[3, t]
-            error = np.float32(2) * (terms[j, 1] * norm + terms[j, 2])
-            lead, found[t] = ranks[1, t] - ranks[0, t] - error, j
+            found[t] = np.int32(winners[t])
+            unsure |= not leads[t] > 0
+        for t in range(count if unsure else 0):
+            j, lead = found[t], leads[t]
             if terms[j, 3] or not lead > 0:
-                found[t] = _rescore(
-                    X[i], j, lead, error, scores[:, t], terms, centers, slopes, walls, heights
-                )
-                if found[t] != j:
-                    lead, j = _UNKNOWN, np.uint32(min(found[t], k - 1))
-            if bounded:
+                exact = terms, centers, slopes, walls, heights
+                found[t] = _rescore(X[taken[t]], j, lead, margins[t], scores[:, t], *exact)
+                leads[t] = lead if found[t] == j else _UNKNOWN
+        if len(bounds):
+            _measure(X, taken, found, centers, frame, radii)
+            for t in range(count):
+                i = taken[t]
                 # A row without weight has no say in its centre, which may put a wall before it.
-                bounds[i, 0] = lead if len(weights) == 0 or weights[i] > 0 else _UNKNOWN
-                squares = spread(0.0)
-                for c in range(0, d, DOUBLE_WIDTH):
-                    step = take(X, i * d + c, d - c) - take(centers, j * d + c, d - c)
-                    step = step * take(frame, d + c, d - c)
-                    squares = squares + step * step
-                bounds[i, 1] = np.sqrt(np.float32(lanes.total(squares))) * UP
+                bounds[i, 0] = leads[t] if len(weights) == 0 or weights[i] > 0 else _UNKNOWN
+                bounds[i, 1] = radii[t]
         transfer(X, weights, taken, found, labels, origin, sums)
-        for t in range(count):
+        for t in range(count if unsure else 0):
             if found[t] == k:
                 rows[n_doubtful] = taken[t]
                 n_doubtful += 1
@@ -114,6 +105,12 @@ def _stale(labels: Array, bounds: Array, drift: Array, rows: Array) -> int:
 def _gather(X: Array, rows: Array, frame: Array, square: Array, tile: Array) -> None:
     """Put one row in each lane of ``tile``, as (x − frame[0])·frame[1]."""
     d, side = X.shape[1], DOUBLE_WIDTH
+    if d <= _NARROW:
+        for c in range(d):
+            zero, unit = frame[0, c], frame[1, c]
+            for t in range(len(rows)):
+                tile[c, t] = (X[rows[t], c] - zero) * unit
+        return
     for first in range(0, len(rows), side):
         for c in range(0, d, side):
             origin, scale = take(frame, c, d - c), take(frame, d + c, d - c)
@@ -124,12 +121,36 @@ def _gather(X: Array, rows: Array, frame: Array, square: Array, tile: Array) -> 
 
 
 @helper
+def _measure(
+    X: Array, rows: Array, found: Array, centers: Array, frame: Array, radii: Array
+) -> None:
+    """Fill ``radii`` with a ceiling on each row's distance from its centre, in the frame."""
+    d, last = X.shape[1], np.uint32(len(centers) - 1)
+    for t in range(len(rows)):
+        i, j, square = rows[t], min(found[t], last), 0.0
+        if d <= _NARROW:
+            for c in range(_NARROW):
+                if c < d:
+                    square += ((X[i, c] - centers[j, c]) * frame[1, c]) ** 2
+        else:
+            squares = spread(0.0)
+            for c in range(0, d, DOUBLE_WIDTH):
+                step = take(X, i * d + c, d - c) - take(centers, j * d + c, d - c)
+                step = step * take(frame, d + c, d - c)
+                squares = squares + step * step
+            square = lanes.total(squares)
+        radii[t] = square
+    for t in range(WIDTH):
+        radii[t] = np.sqrt(radii[t]) * UP
+
+
+@helper
 def _screen(
     X: Array, coming: Array, screen: Array, terms: Array, tile: Array, scores: Array, ranks: Array
 ) -> None:
     """Fill ``scores``, each less its possible error, while the ``coming`` rows of ``X`` arrive.
 
-    The lines of ``ranks`` get the lowest score, the next, the lowest's label, and the row's norm.
+    The lines of ``ranks`` get the winner's sure lead, its error, its label, and the row's norm.
     """
     d, squares = X.shape[1], spread(_ZERO)
     for c in range(d):
@@ -137,7 +158,7 @@ def _screen(
     store(ranks, 3, squares)
     for t in range(WIDTH):
         ranks[3, t] = np.sqrt(ranks[3, t])
-    share, fetched = 1 + WIDTH * GROUP // len(screen), 0
+    share, fetched = 1 + WIDTH * GROUP // len(screen) if d > 2 * _NARROW else 0, 0
     for j in range(0, len(screen), GROUP):
         for t in range(fetched, min(fetched + share, len(coming))):
             for c in range(0, d, 64 // X.itemsize):
@@ -155,16 +176,18 @@ def _screen(
         store(scores, j + 2, s2)
         store(scores, j + 3, s3)
     best = second = spread(np.float32(FAR))
-    label, norms = spread(_ZERO), load(ranks, 3)
+    label, margin, norms = spread(_ZERO), spread(np.float32(np.inf)), load(ranks, 3)
     for j in range(len(terms)):
-        score = spread(terms[j, 0]) - load(scores, j) - spread(terms[j, 1]) * norms
+        error = spread(terms[j, 1]) * norms
+        score = spread(terms[j, 0]) - load(scores, j) - error
         store(scores, j, score)
         loser = if_less(score, best, best, score)
         second = if_less(loser, second, loser, second)
         label = if_less(score, best, spread(np.float32(j)), label)
+        margin = if_less(score, best, error + spread(terms[j, 2]), margin)
         best = if_less(score, best, score, best)
-    store(ranks, 0, best)
-    store(ranks, 1, second)
+    store(ranks, 0, second - best - (margin + margin))
+    store(ranks, 1, margin + margin)
     store(ranks, 2, label)
 
 

@@ -27,29 +27,26 @@ def level(
     centers: Array,
     corner: Array,
     points: Array,
-    values: Array,
+    potentials: Array,
+    sizes: Array,
     slopes: Array,
     tilted: Array,
     heights: Array,
 ) -> None:
     """Take from the tangents a tilt that all share, which changes no winner and saves digits.
 
-    ``values`` and ``slopes`` are the terms of φ and its gradient at ``points``, the centres less
-    any shift. The columns of ``heights`` get each score at its centre, the error of that, and φ.
+    φ, the size of its terms and its gradient are those at ``points``, the centres less any shift.
+    The columns of ``heights`` get each score at its centre, and the error of that.
     """
     k, d = centers.shape
     tilt = nearest_zero(slopes)
     for j in range(k):
-        potential, lift, size = 0.0, 0.0, 0.0
-        for c in range(values.shape[1]):
-            potential += values[j, c]
-            size += abs(values[j, c])
+        lift, size = 0.0, sizes[j]
         for c in range(d):
             tilted[j, c] = slopes[j, c] - tilt[c]
             lift += (centers[j, c] - corner[c]) * tilt[c]
             size += abs(slopes[j, c] * points[j, c])
-        heights[j, 0], heights[j, 1] = lift - potential, (8 + np.sqrt(d)) * DOUBLE * size
-        heights[j, 2] = potential
+        heights[j, 0], heights[j, 1] = lift - potentials[j], (8 + np.sqrt(d)) * DOUBLE * size
 
 
 @kernel
