@@ -23,7 +23,7 @@ class Points:
         centred = generator.shift_invariant and not sparse.issparse(X) and len(X) > 0
         self._origin = _far_middle(X) if centred else None
         self._moved = X if self._origin is None else X - self._origin
-        self._values, self._sizes = _row_values(generator, self._moved)
+        self._values, self._sizes = row_values(generator, self._moved)
 
     def _planes(self, centers: Array) -> tuple[Array, Array, Array, Array]:
         """Each centre's finite slopes, its intercept, the size of that, and where it is steep."""
@@ -135,7 +135,7 @@ def _spans(n_rows: int, width: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, n_rows, step)]
 
 
-def _row_values(generator: Legendre, X: Matrix) -> tuple[Array, Array]:
+def row_values(generator: Legendre, X: Matrix) -> tuple[Array, Array]:
     """φ of each row, and the sum of the magnitudes of its terms."""
     n, d = X.shape
     if sparse.issparse(X) and generator.value(np.zeros((1, d))).shape[1] == d:

@@ -2,9 +2,6 @@
 
 import os
 import warnings
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -22,23 +19,22 @@ from sklearn.utils.validation import check_is_fitted
 from expfam_bregman._types import Array, Seed
 from expfam_bregman.convex.cells import require_within
 from expfam_bregman.convex.divergence import Divergence
-from expfam_bregman.convex.multivariate import SimplexEntropy
 from expfam_bregman.convex.spectral import MatrixDivergence
-from expfam_bregman.engine.blocks import Block, Source, upcoming
+from expfam_bregman.engine.blocks import Source, upcoming
 from expfam_bregman.engine.checkpoint import Checkpoint
 from expfam_bregman.engine.checks import check_choice, check_count, check_number
 from expfam_bregman.engine.columns import Columns
 from expfam_bregman.engine.driver import warn_unconverged
 from expfam_bregman.engine.labels import Labels, record_labels
 from expfam_bregman.engine.memory import require_memory
-from expfam_bregman.engine.nearest.planes import nearest_zero
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.engine.tables import open_table, record_columns
 from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.families import registry
+from expfam_bregman.mixture.kmeans_checkpoint import resumable
 from expfam_bregman.mixture.kmeans_starts import Found, pilot_size, sample_sizes, search
-from expfam_bregman.mixture.lloyd import PrunedPasses, Table, inertia, passes_for
-from expfam_bregman.mixture.minibatch import absorb, resumable
+from expfam_bregman.mixture.kmeans_table import as_read, checked, survey
+from expfam_bregman.mixture.lloyd import PrunedPasses, absorb, inertia, passes_for
 from expfam_bregman.mixture.voronoi import Cells
 
 _NAME = "BregmanKMeans"
@@ -167,7 +163,7 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
             "Use fewer clusters or columns.",
         )
         pilot = upcoming(rng, pilot_size(k, sample_sizes(k, len(columns))[1]))
-        table, width = _survey(source, divergence, columns, pilot if _draws(self.init) else ())
+        table, width = survey(source, divergence, columns, pilot if _draws(self.init) else ())
         if tol is None:
             tol = 0.0 if source.n_rows <= _EXACT_ROWS else 1e-4
 
@@ -187,7 +183,7 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         self.divergence_ = divergence
         self.cluster_centers_, self.cluster_weights_ = run.state.centers, run.state.weights.copy()
         if isinstance(passes, PrunedPasses):
-            self.labels_ = passes.labels(run.state.cells)
+            self.labels_ = passes.labels
         else:
             record_labels(self, table.source, run.state.cells.labels, k, np.int32)
         self.inertia_ = self.objective_ = inertia(table, run.state)
@@ -214,7 +210,7 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
             return self.fit(X, y, sample_weight)
         source, columns = self._read(X, {"sample_weight": sample_weight}, counted=True)
         with serial_blas():
-            batch, _ = _survey(source, self.divergence_, columns)
+            batch, _ = survey(source, self.divergence_, columns)
             updated = absorb(batch, self.cluster_centers_, self.cluster_weights_)
         self.cluster_centers_, self.cluster_weights_ = updated
         cells = Cells(batch.generator, self.cluster_centers_)
@@ -251,8 +247,7 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         """Open and check other rows as the fit did, and give the cells that label them."""
         source, columns = self._read(X, per_row, counted=False)
         cells = Cells(self.divergence_.generator.extension, np.array(self.cluster_centers_))
-        source = source.then(partial(_checked, self.divergence_, columns.names))
-        return _in_domain(source, self.divergence_), cells
+        return checked(source, self.divergence_, columns), cells
 
     @property
     def _n_features_out(self) -> int:
@@ -272,67 +267,6 @@ def _draws(init: Any) -> bool:
     return isinstance(init, str)
 
 
-def _checked(divergence: Divergence, names: tuple[Any, ...], block: Block) -> Block:
-    divergence.check(block.X, names, first_row=block.first_row)
-    return block
-
-
-def _on_simplex(divergence: Divergence) -> bool:
-    return isinstance(divergence.generator, SimplexEntropy)
-
-
-def _in_domain(source: Source, divergence: Divergence, width: float = np.inf) -> Source:
-    return source.then(_proportions, width) if _on_simplex(divergence) else source
-
-
-def _proportions(block: Block) -> Block:
-    """A row of counts is its proportions, observed as many times as its total."""
-    totals = np.asarray(block.X.sum(axis=1, dtype=float))
-    X = block.X / np.where(totals > 0, totals, 1.0)[:, None]
-    return replace(block, X=X.tocsr() if sparse.issparse(X) else X, weights=block.w * totals)
-
-
-@dataclass(frozen=True)
-class _Glance:
-    """The range of a few rows of each block, and the number of stored cells."""
-
-    extremes: Array
-    n_stored: int
-    is_sparse: bool
-
-    def __add__(self, other: "_Glance") -> "_Glance":
-        extremes = _extremes(np.concatenate([self.extremes, other.extremes]))
-        return _Glance(extremes, self.n_stored + other.n_stored, self.is_sparse or other.is_sparse)
-
-
-def _extremes(X: Array) -> Array:
-    return np.array([X.min(axis=0), X.max(axis=0)], dtype=float) if len(X) else X
-
-
-def _glance(divergence: Divergence, names: tuple[Any, ...], block: Block) -> _Glance:
-    block = _checked(divergence, names, block)
-    X = (_proportions(block) if _on_simplex(divergence) else block).counted().X
-    if sparse.issparse(X):
-        return _Glance(np.zeros((min(X.shape[0], 1), X.shape[1])), X.nnz, True)
-    return _Glance(_extremes(X[:: 1 + len(X) // 16]), block.X.size, False)
-
-
-def _survey(
-    source: Source, divergence: Divergence, columns: Columns, samples: Iterable[Array] = ()
-) -> tuple[Table, float]:
-    """Validate the rows, and return them with the mean number of stored cells in a row."""
-    generator = divergence.generator.extension
-    seen = source.total_ahead(partial(_glance, divergence, columns.names), samples)
-    width = max(seen.n_stored / source.n_rows, 1.0)
-    if not len(seen.extremes):
-        raise ValueError("Every row of X sums to zero, so there are no proportions to cluster.")
-    origin = nearest_zero(seen.extremes) if generator.shift_invariant else np.zeros(len(columns))
-    table = Table.of(_in_domain(source, divergence, width), generator, origin, seen.is_sparse)
-    if not np.isfinite(table.size):
-        raise ValueError(f"The {divergence.name!r} divergence overflows on X. Choose larger units.")
-    return table, width
-
-
 def _given_centers(init: Any, k: int, divergence: Divergence, columns: Columns) -> Array:
     if isinstance(init, pd.DataFrame) and set(init.columns) >= set(columns.names):
         init = init[list(columns.names)]
@@ -344,4 +278,4 @@ def _given_centers(init: Any, k: int, divergence: Divergence, columns: Columns) 
         raise ValueError(f"init must have shape {(k, len(columns))}, got {centers.shape}.")
     subject = f"init, under the {divergence.name!r} divergence,"
     require_within(centers, divergence.domain, subject, names=columns.names)
-    return _proportions(Block(centers)).X if _on_simplex(divergence) else centers
+    return as_read(centers, divergence)

@@ -12,11 +12,12 @@ from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.generators import Square
 from expfam_bregman.convex.legendre import Legendre
 from expfam_bregman.convex.pairwise import Points
-from expfam_bregman.engine.blocks import Block, Source, block_rows
+from expfam_bregman.engine.blocks import Block, Source, block_rows, spans
 from expfam_bregman.engine.jit import frozen
 from expfam_bregman.engine.nearest import euclid
 from expfam_bregman.mixture import voronoi
-from expfam_bregman.mixture.lloyd import Box, PrunedPasses, Table, inertia, lloyd
+from expfam_bregman.mixture.kmeans_table import Table
+from expfam_bregman.mixture.lloyd import Box, PrunedPasses, inertia, lloyd
 
 _MAX_ITER = 100
 _TILED_CELLS = 1 << 20
@@ -84,8 +85,7 @@ class Sample:
             run = lloyd(passes, self.inside(centers), max_iter=_MAX_ITER, tol=tol, box=self.box)
             centers, passes = run.state.means, PrunedPasses(self.table, len(centers))
         state = lloyd(passes, centers, max_iter=_MAX_ITER, tol=tol).state
-        labels = passes.labels(state.cells)
-        return Groups(state.means, state.weights, labels, inertia(self.table, state))
+        return Groups(state.means, state.weights, passes.labels, inertia(self.table, state))
 
 
 class TiledSample(Sample):
@@ -153,9 +153,13 @@ def sample_of(block: Block, whole: Table, k: int) -> Sample:
 
 def _rotated(X: Matrix) -> Array | None:
     """Rows with the same distances from each other, or None if rounding would blur those."""
-    if not sparse.issparse(X):
-        X = X - X.mean(axis=0, dtype=float)
-    gram = (X @ X.T).toarray() if sparse.issparse(X) else X @ X.T
+    if sparse.issparse(X):
+        gram = (X @ X.T).toarray()
+    else:
+        gram = np.zeros((len(X), len(X)))
+        for columns in spans(X.shape[1], _TILED_CELLS // len(X)):
+            part = X[:, columns] - X[:, columns].mean(axis=0, dtype=float)
+            gram += part @ part.T
     squares = gram.diagonal()
     gaps = squares + squares[:, None] - 2 * gram
     np.fill_diagonal(gaps, np.inf)

@@ -1,89 +1,24 @@
 """Lloyd's iteration for any Bregman divergence, over any source of blocks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
-from scipy import sparse
 
 from expfam_bregman._types import Array
-from expfam_bregman.convex.legendre import CANCELLATION, Legendre, Separable
-from expfam_bregman.convex.pairwise import PIECE
+from expfam_bregman.convex.legendre import CANCELLATION
 from expfam_bregman.engine.blocks import Block, Source
 from expfam_bregman.engine.driver import Run, iterate
 from expfam_bregman.engine.nearest.means import accumulate, appraise, divide
 from expfam_bregman.engine.progress import Progress
+from expfam_bregman.mixture.kmeans_table import Table
 from expfam_bregman.mixture.voronoi import Cells
 
 Box: TypeAlias = tuple[Array, Array]
 
 _BOUNDED_ROWS = 1 << 23  # Bounds take 8 bytes a row, and are kept for at most this many.
-
-
-@dataclass(frozen=True)
-class Table:
-    """Validated rows under a generator, with the totals that no centre changes.
-
-    Sums are taken about ``origin``, which is zero unless the generator ignores shifts. ``total``
-    is Σ w·φ(x − origin), and ``size`` the sum of the magnitudes of its terms. Means are kept
-    within ``limits``: the ends of the domain, or just inside where rounding could put a mean on an
-    end and so infinitely far from its own rows.
-    """
-
-    source: Source
-    generator: Legendre
-    origin: Array
-    is_sparse: bool
-    total: float
-    size: float
-    limits: tuple[float, float]
-
-    @classmethod
-    def of(cls, source: Source, generator: Legendre, origin: Array, is_sparse: bool) -> "Table":
-        total, size, *close = source.total(partial(_totals, generator, origin))
-        low, high = generator.domain.low, generator.domain.high
-        low, high = np.where(close, np.nextafter([low, high], [high, low]), [low, high])
-        return cls(source, generator, origin, is_sparse, total, size, (low, high))
-
-    @property
-    def noise(self) -> float:
-        """About the error of an objective that comes from the totals."""
-        return 1e-13 * self.size
-
-
-def _totals(generator: Legendre, origin: Array, block: Block) -> Array:
-    """The potential, its size, and for each end whether a cell is all but on it."""
-    block, domain = block.counted(), generator.domain
-    cells, close = block.X.data if sparse.issparse(block.X) else block.X, [False, False]
-    for side, (end, inward) in enumerate([(domain.low, 1), (domain.high, -1)]):
-        if domain.contains(end) and (end != 0 or cells.dtype == float):
-            low, high = sorted([end, end + inward * (1e-6 * abs(end) + 1e-300)])
-            close[side] = ((cells > low) & (cells < high)).any()
-    return np.array([*_potential(generator, origin, block), *close])
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def _potential(generator: Legendre, origin: Array, block: Block) -> Array:
-    X = block.X
-    if sparse.issparse(X) and isinstance(generator, Separable):
-        counts = np.diff(X.indptr)
-        terms, zeros = generator.value(X.data), block.w @ (X.shape[1] - counts)
-        if block.weights is not None:
-            terms = terms * np.repeat(block.weights, counts)
-        rest = zeros * generator.value(np.zeros(1))[0] if zeros else 0.0
-        return np.array([terms.sum() + rest, np.abs(terms).sum() + abs(rest)])
-    out, shifted = np.zeros(2), origin.any()
-    for piece in block.pieces(PIECE // len(origin)):
-        terms = generator.value(
-            piece.dense - origin if shifted else piece.dense.astype(float, copy=False)
-        )
-        if piece.weights is not None:
-            terms = terms * piece.weights[:, None]
-        total = terms.sum()
-        out += total, total if generator.shift_invariant else np.abs(terms).sum()
-    return out
 
 
 @dataclass(frozen=True)
@@ -117,12 +52,8 @@ class Passes:
     def sums(self, cells: Cells) -> Array:
         return self.table.source.total(partial(_sums, cells, self.table.origin))
 
-    def labels(self, cells: Cells) -> Array:
-        """The labels of the last pass, which was made with ``cells``."""
-        return self.table.source.stack(cells.labels)
-
     def labeller(self, cells: Cells) -> Callable[[Block], Array]:
-        """The function that gives those labels for a block."""
+        """The function that gives a block's labels in the last pass, made with ``cells``."""
         return cells.labels
 
 
@@ -136,10 +67,10 @@ class PrunedPasses(Passes):
     def __init__(self, table: Table, k: int) -> None:
         super().__init__(table)
         n = table.source.n_rows
+        self._updates = n >= max(1024, 32 * k)  # Few rows are quicker to sum afresh.
         # The drift costs about as much as scoring 8·k rows, and memory for k² numbers.
-        self._updates = n >= max(1024, 32 * k)
         bounded = self._updates and not table.is_sparse and n >= 4096 and 1 < k <= 1024
-        self._labels = np.empty(n, np.int32)
+        self.labels = np.empty(n, np.int32)
         self._bounds = np.zeros((min(n, _BOUNDED_ROWS) if bounded else 0, 2), np.float32)
         self._last: tuple[Cells, Array, Array] | None = None
 
@@ -152,7 +83,7 @@ class PrunedPasses(Passes):
             if accumulate(sums, old_sums, peaks, pooled, CANCELLATION):
                 self._last = cells, sums, peaks
                 return sums
-        self._labels.fill(-1)
+        self.labels.fill(-1)
         sums = source.total(partial(self._assign, cells, None))
         if self._updates:
             peaks = np.zeros_like(sums)
@@ -160,22 +91,19 @@ class PrunedPasses(Passes):
             self._last = cells, sums, peaks
         return sums
 
-    def labels(self, cells: Cells) -> Array:
-        return self._labels
-
     def labeller(self, cells: Cells) -> Callable[[Block], Array]:
-        return lambda block: self._labels[block.first_row :][: len(block)]
+        return lambda block: self.labels[block.first_row :][: len(block)]
 
     def _assign(self, cells: Cells, drift: Array | None, block: Block) -> Array:
         rows = slice(block.first_row, block.first_row + len(block))
         bounds = self._bounds[rows] if rows.stop <= len(self._bounds) else None
-        return cells.assign(block, self._labels[rows], self.table.origin, bounds, drift)
+        return cells.assign(block, self.labels[rows], self.table.origin, bounds, drift)
 
     def _reach(self, k: int) -> Array:
         """A radius that holds nearly all rows of each cell."""
         some = slice(0, len(self._bounds), 1 + len(self._bounds) // (64 * k))
         reach, radii = np.zeros(k, np.float32), self._bounds[some, 1]
-        np.maximum.at(reach, self._labels[some], np.where(radii < np.inf, radii, 0))
+        np.maximum.at(reach, self.labels[some], np.where(radii < np.inf, radii, 0))
         return 1.2 * reach
 
 
@@ -274,3 +202,18 @@ def _farthest(
     apart = (np.abs(X - centers) > rounding).any(axis=1)
     weights = block.w
     return [(gaps[i], labels[i], weights[i], x) for i, x in zip(rows[apart], X[apart], strict=True)]
+
+
+def absorb(batch: Table, centers: Array, weights: Array) -> tuple[Array, Array]:
+    """Each centre as the mean of all rows that it was ever given, and the weights of those.
+
+    A centre that has had none moves to the row of the batch that is farthest from its own.
+    """
+    passes = Passes(batch)
+    state = lloyd(passes, centers, max_iter=0).state
+    total = weights + state.weights
+    share = np.divide(state.weights, total, out=np.zeros_like(total), where=total > 0)
+    means = np.clip(centers + share[:, None] * (state.means - centers), *batch.limits)
+    if not total.all():
+        means[total == 0] = reseed(passes, replace(state, means=means, weights=total))[total == 0]
+    return means, total

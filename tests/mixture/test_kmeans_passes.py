@@ -9,7 +9,8 @@ from scipy import sparse
 import expfam_bregman as eb
 from expfam_bregman.engine.blocks import Block, Source
 from expfam_bregman.mixture import kmeans
-from expfam_bregman.mixture.lloyd import Passes, PrunedPasses, Table
+from expfam_bregman.mixture.kmeans_table import Table
+from expfam_bregman.mixture.lloyd import Passes, PrunedPasses
 from expfam_bregman.mixture.voronoi import Cells
 
 
@@ -43,10 +44,10 @@ def test_pruning_changes_no_label_whatever_the_centres_do(name, link, d):
     cells = Cells(table.generator, (X[:9] + X[9:18]) / 2)
     for step in range(14):
         sums, expected = pruned.sums(cells), plain.sums(cells)
-        np.testing.assert_array_equal(pruned.labels(cells), plain.labels(cells))
+        np.testing.assert_array_equal(pruned.labels, table.source.stack(cells.labels))
         np.testing.assert_allclose(sums, expected, rtol=1e-9, atol=1e-9 * (name == "squared"))
         gaps = divergence(X[::9, None], cells.centers)
-        chosen = gaps[np.arange(len(gaps)), pruned.labels(cells)[::9]]
+        chosen = gaps[np.arange(len(gaps)), pruned.labels[::9]]
         np.testing.assert_allclose(chosen, gaps.min(axis=1), rtol=1e-9)
         means = np.where(sums[:, -1:] > 0, expected[:, :-2] / np.maximum(sums[:, -1:], 1), X[:9])
         if step % 5 == 4:

@@ -9,7 +9,7 @@ from expfam_bregman.convex.generators import Square
 from expfam_bregman.engine.blocks import Block, Source
 from expfam_bregman.engine.nearest import euclid
 from expfam_bregman.mixture.kmeans_sample import RotatedSample, Sample, TiledSample, sample_of
-from expfam_bregman.mixture.lloyd import Table
+from expfam_bregman.mixture.kmeans_table import Table
 from expfam_bregman.mixture.relocation import exchange
 
 

@@ -1,4 +1,4 @@
-"""Lloyd's iteration beyond one sitting: on the batches of a stream, or resumed from a file."""
+"""Lloyd's iteration, recorded in a file from which it can resume."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,22 +10,7 @@ from expfam_bregman.engine.checkpoint import Checkpoint
 from expfam_bregman.engine.driver import Run
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.mixture.kmeans_starts import Found
-from expfam_bregman.mixture.lloyd import Partition, Passes, Table, lloyd, reseed
-
-
-def absorb(batch: Table, centers: Array, weights: Array) -> tuple[Array, Array]:
-    """Each centre as the mean of all rows that it was ever given, and the weights of those.
-
-    A centre that has had none moves to the row of the batch that is farthest from its own.
-    """
-    passes = Passes(batch)
-    state = lloyd(passes, centers, max_iter=0).state
-    total = weights + state.weights
-    share = np.divide(state.weights, total, out=np.zeros_like(total), where=total > 0)
-    means = np.clip(centers + share[:, None] * (state.means - centers), *batch.limits)
-    if not total.all():
-        means[total == 0] = reseed(passes, replace(state, means=means, weights=total))[total == 0]
-    return means, total
+from expfam_bregman.mixture.lloyd import Partition, Passes, lloyd
 
 
 def resumable(
