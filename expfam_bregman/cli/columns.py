@@ -188,10 +188,16 @@ class Column:
 
     def as_fitted(self, levels: Sequence[Any] | None) -> Any:
         """The cells as a model with these levels saw them, whatever this file would suggest."""
-        if not any(isinstance(level, str) for level in levels or ()):
+        known = {level for level in levels or () if isinstance(level, str)}
+        if not known:
             return self.numbers()
-        gaps = tuple(text for text in self.sheet.missing if text not in (levels or ()))
-        return replace(self, sheet=replace(self.sheet, missing=gaps))._words()
+        gaps = tuple(text for text in self.sheet.missing if text not in known)
+        words = replace(self, sheet=replace(self.sheet, missing=gaps))._words()
+        spellings = {level.casefold(): level for level in known}
+        # Letter case counts only if the model has labels that differ in nothing else.
+        if known.issuperset(words.categories) or len(spellings) < len(known):
+            return words
+        return pd.Categorical(words.map(lambda w: spellings.get(w.casefold(), w), "ignore"))
 
     def _words(self) -> Any:
         """The cells as a pandas categorical of strings."""

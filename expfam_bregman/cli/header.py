@@ -1,7 +1,7 @@
 """Whether the first row is a header, data or a title. In doubt, the user is asked."""
 
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -70,6 +70,20 @@ class Top:
     @property
     def _place(self) -> str:
         return f"{self.unit.title()} {self.grid.lines[0]}"
+
+    def title(self) -> str | None:
+        """The lines of lone cells or comments, if a row below them plainly names the columns."""
+        for i in range(len(self.grid)):
+            cells = [cell for cell in self.grid.row(i) if cell]
+            if _is_value(cells[0]) or (len(cells) > 1 and not is_like(_COMMENT, cells[0])):
+                break
+        if i == 0 or len(cells) < 2 or any(map(_is_value, cells)):
+            return None
+        below = replace(self, grid=self.grid[i:])
+        named = (j for j, name in enumerate(below._first) if name not in self.missing)
+        if any(map(below._holds_values, named)):
+            return line_range(self.grid.lines[0], self.grid.lines[i - 1])
+        return None
 
     def is_header(self) -> bool:
         if not self._names_columns():

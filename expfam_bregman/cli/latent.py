@@ -1,11 +1,11 @@
 """The ``latent`` command."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import expfam_bregman as eb
-from expfam_bregman.cli import output, specs
+from expfam_bregman.cli import mixtures, output, specs
 from expfam_bregman.cli.options import AsJson, Jobs, Output, Save, Seed, Starts, Weights
 from expfam_bregman.cli.source import Source
 
@@ -70,7 +70,7 @@ def latent(
     if save:
         eb.save(model, save)
     if rows:
-        table.write(lambda piece: _memberships(model, piece.frame), rows)
+        table.write(lambda piece: mixtures.shares(model.predict_proba(piece.frame), "class"), rows)
     classes = model.summary().reset_index(allow_duplicates=True)
     if as_json:
         output.print_json(
@@ -103,8 +103,3 @@ def latent(
     )
     output.say()
     output.print_table(classes)
-
-
-def _memberships(model: Any, frame: Any) -> dict[str, Any]:
-    shares = model.predict_proba(frame)
-    return {"class": shares.argmax(axis=1)} | {f"p{k}": share for k, share in enumerate(shares.T)}

@@ -37,7 +37,8 @@ def read_sheet(source: Source) -> Sheet:
         table = formats.read_binary(source)
         sheet = binary_sheet(table, np.arange(1, len(table) + 1), source)
     elif suffix in (".xlsx", ".xlsm"):
-        sheet = _arrange(formats.read_workbook(source), source, "row")
+        grid = formats.read_workbook(source)
+        sheet = _arrange(grid, _past_title(grid[:SAMPLE], source, "row"), "row")
     else:
         sheet = _read_text(source)
     if count := sheet.n_blank:
@@ -62,6 +63,7 @@ def _read_text(source: Source) -> Sheet:
     """The first rows decide the layout. Arrow reads the others, if they are as regular."""
     text = Delimited.read(source)
     top, rest = text.top()
+    source = _past_title(top, source, "line")
     if rest is None:
         return _with_numbers(_arrange(top, source, "line"))
     if source.keeps(top.lines)[top.extents() > 0].sum() > SAMPLE // 4:
@@ -117,6 +119,17 @@ def _continued(top: Sheet, rest: Delimited, n_fields: int, source: Source) -> Sh
     )
 
 
+def _past_title(top: Grid, source: Source, unit: str) -> Source:
+    """The options, with the lines of a plain title among those to drop."""
+    top = top.where(source.keeps(top.lines) & (top.extents() > 0))
+    if source.header is not None or not len(top):
+        return source
+    if not (lines := Top(top, np.zeros(0), unit, source.missing).title()):
+        return source
+    tell("note", f"Passed over the title in {unit}{'s' * ('-' in lines)} {lines}.")
+    return replace(source, drop_lines=f"{source.drop_lines},{lines}")
+
+
 def _arrange(grid: Grid, source: Source, unit: str) -> Sheet:
     grid = grid.where(source.keeps(grid.lines))
     extents = grid.extents()
@@ -156,13 +169,14 @@ def _common_width(grid: Grid, extents: Array) -> int:
     commas = "If commas are part of the numbers, pass --decimal ',' or --thousands ','."
     if row > 0:
         remedy = f"Mend it, or leave it out with --drop-lines {grid.lines[row]}."
-        raise ValueError(f"{problem} {remedy} {commas if min(fields, width) == 1 else ''}".strip())
+        is_one_number = width == 1 or (fields, width) == (1, 2)
+        raise ValueError(f"{problem} {remedy} {commas if is_one_number else ''}".strip())
     count = int((misfits == np.arange(len(misfits))).sum())
     remedy = (
         f"If it is a title, pass --drop-lines {line_range(grid.lines[0], grid.lines[count - 1])}."
     )
     if count == 1 and fields == width - 1 > 1:
-        remedy = "If the first field is a row name, start the header with a separator."
+        remedy += " If the first field below it is a row name, start the header with a separator."
     elif count == 1 and fields == 1 and all(is_like(ANY_NUMBER, c) for c in grid.row(1)[:width]):
         remedy = f"{commas} {remedy}"
     raise ValueError(f"{problem} {remedy}")

@@ -123,11 +123,15 @@ def print_mixture(model: Any, arguments: dict[str, Any]) -> None:
     output.say(f"\n{output.for_the_command_line(str(summary))}")
 
 
+def shares(probabilities: Any, name: str = "component") -> dict[str, Any]:
+    """Each row's likeliest component, and the probability of each."""
+    columns = {f"probability_{j}": column for j, column in enumerate(probabilities.T)}
+    return {name: probabilities.argmax(axis=1), **columns}
+
+
 def memberships(model: Any, arguments: dict[str, Any]) -> dict[str, Any]:
-    """Each row's likeliest component, the probability of each, and its log-density."""
-    shares = model.predict_proba(**arguments)
-    results = {"component": shares.argmax(axis=1)}
-    results |= {f"probability_{j}": column for j, column in enumerate(shares.T)}
+    """The shares of each row, and its log-density."""
+    results = shares(model.predict_proba(**arguments))
     if model.family_.normalized:
         results["log_density"] = model.score_samples(**arguments)
     return results

@@ -23,6 +23,11 @@ def files(run):
     Path("bad.csv").write_text("visits,w\n1,1\n\n-2,-1\n3,2\n")
 
 
+def test_a_family_finds_its_column_in_any_letter_case(run):
+    result = run("fit deaths.csv -w DAYS -f NOTICES=poisson --json").json
+    assert result["columns"] == {"notices": "poisson"}
+
+
 def test_every_command_has_help(run):
     assert all(name in run("").out for name in COMMANDS)
     assert all(run(f"{name} --help").status == 0 for name in COMMANDS)

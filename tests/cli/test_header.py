@@ -62,3 +62,10 @@ def test_a_damaged_first_row_does_not_become_the_header(read):
     with pytest.raises(ValueError, match=r"'about 4', '10'.*--no-header"):
         read("about 4,10\n" + PAIRS)
     assert list(read("dose,1,10\n" + PAIRS.replace(",", ",1,")).frame) == ["dose", "1", "10"]
+
+
+def test_a_title_is_passed_over_only_above_a_plain_header(read, capsys):
+    assert read("Survey\n\nof May\na,b\n" + PAIRS).frame.shape == (30, 2)
+    assert "Passed over the title in lines 1-3." in capsys.readouterr().err
+    with pytest.raises(ValueError, match=r"Line 1 has 1 field.*--drop-lines 1\."):
+        read("Survey\n" + PAIRS)

@@ -47,6 +47,9 @@ def assert_clean(table):
         CLEAN.replace(",female", ',"female\n"'),
         CLEAN.replace("\n,", "\nNA,").replace("-", "−"),
         CLEAN + "16,2231.75,Total\n",
+        "Survey\n\n" + CLEAN,
+        "Survey,,\n,,\n,of May,\n" + CLEAN,
+        "# Source: us, them\n# Exported: May\n" + CLEAN,
         SEMICOLONS.replace(".", ","),
         SEMICOLONS.replace(".", ",").replace("1234", "1.234"),
         SEMICOLONS.replace(".", ",").replace("1234", "1\xa0234"),
@@ -66,8 +69,8 @@ def test_ordinary_savings_give_the_clean_result(read, text):
             {"na": ["#DIV/0!"]},
         ),
         (CLEAN.replace("\n,", "\ninf,"), "Line 5.*not a finite number", {"na": ["inf"]}),
-        ("Survey\n\n" + CLEAN, "Line 1 has 1 field.*--drop-lines 1\\.", {"drop_lines": "1"}),
         ("Survey,,\n2024,,\n" + CLEAN, "--drop-lines 1-2", {"drop_lines": "1-2"}),
+        ("Survey, May\n" + CLEAN, "Line 1 has 2 fields.*--drop-lines 1", {"drop_lines": "1"}),
         (CLEAN.replace("sex\n", "sex\nn,EUR,\n"), "units, --drop-lines 2", {"drop_lines": "2"}),
         (CLEAN + "Source: survey\n", "Line 7 has 1 field.*--drop-lines 7", {"drop_lines": "7"}),
         (CLEAN + "4,5,6,male\n", "Line 7 has 4 fields, and most have 3", {"drop_lines": "7"}),
@@ -275,6 +278,7 @@ def test_a_workbook_with_a_cover_sheet(read):
     book, stream = openpyxl.Workbook(), io.BytesIO()
     book.active.append(["Read me"])
     sheet = book.create_sheet("data")
+    sheet.append(["Survey"])
     for row in [list(FRAME), *FRAME.astype(object).where(FRAME.notna(), None).to_numpy().tolist()]:
         sheet.append(row)
     book.save(stream)
@@ -334,3 +338,10 @@ def test_an_evident_notation_is_announced_and_can_be_overruled(read, capsys):
 def test_an_accountants_negative_is_not_offered_as_a_gap(read, cell):
     with pytest.raises(ValueError, match="put a minus sign in front"):
         read(CLEAN.replace("-7.25", cell))
+
+
+def test_a_models_labels_are_matched_in_any_letter_case(read):
+    text = "SEX,y\nMALE,1\nmale,1\n,2\nOther,1\n"
+    column = read(text, expected={"sex": ["female", "male"]}).frame["sex"]
+    assert column.astype(object).fillna("").tolist() == ["male", "male", "", "Other"]
+    assert read(text, expected={"sex": ["Male", "male"]}).frame["sex"][0] == "MALE"
