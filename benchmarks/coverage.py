@@ -1,4 +1,7 @@
-"""How often 95% intervals hold the truth: python -m benchmarks.coverage [data sets per case]."""
+"""How often 95% intervals hold the truth: python -m benchmarks.coverage [data sets] [case ...].
+
+A case is named by the first word of its row.
+"""
 
 import sys
 
@@ -50,10 +53,9 @@ def cases(rng):
     yield "inverse Gaussian, separate", "inverse_gaussian", rng.wald(mu, 60), {}, narrow
 
 
-def covered(family, X, extras, truth):
+def covered(table, truth):
     """Whether each interval holds its parameter. A missing interval counts as a miss."""
-    model = eb.Mixture(2, family, n_init=2, random_state=0, n_jobs=1).fit(X, **extras)
-    table, hits = model.summary().table, []
+    hits = []
     for name, values in {"weight": WEIGHTS, **truth}.items():
         rows = table[table["parameter"] == name]
         true = np.resize(values, len(rows))
@@ -61,17 +63,27 @@ def covered(family, X, extras, truth):
     return hits
 
 
-def main(repeats=200):
-    hits = {}
+def trial(family, X, extras, truth):
+    """The hits of Wald and of profile intervals, and whether the summary advised the latter."""
+    model = eb.Mixture(2, family, n_init=2, random_state=0, n_jobs=1).fit(X, **extras)
+    wald, profile = model.summary(), model.summary(X, intervals="profile", **extras)
+    return covered(wald.table, truth), covered(profile.table, truth), "overlap" in str(wald.notes)
+
+
+def main(repeats, words):
+    trials = {}
     for seed in range(repeats):
         for name, *case in cases(np.random.default_rng(seed)):
-            hits.setdefault(name, []).append(covered(*case))
+            if not words or name.split()[0].strip(",") in words:
+                trials.setdefault(name, []).append(trial(*case))
     rows = []
-    for name, table in hits.items():
-        each = np.mean(table, axis=0)
-        rows.append([name, len(each), *(f"{x:.1%}" for x in (each.mean(), min(each), max(each)))])
-    print_table(["case", "parameters", "coverage", "lowest", "highest"], rows)
+    for name, own in trials.items():
+        wald, profile, advised = (np.mean(values, axis=0) for values in zip(*own, strict=True))
+        shares = wald.mean(), wald.min(), profile.mean(), profile.min()
+        rows.append([name, len(wald), *(f"{x:.1%}" for x in shares), f"{advised:.0%}"])
+    print_table(["case", "parameters", "Wald", "lowest", "profile", "lowest", "advised"], rows)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    words = [word for word in sys.argv[1:] if not word.isdigit()]
+    main(next((int(word) for word in sys.argv[1:] if word.isdigit()), 200), words)

@@ -15,7 +15,7 @@ from expfam_bregman.convex.blockwise import Blockwise, BlockwiseDivergence
 from expfam_bregman.convex.divergence import Divergence
 from expfam_bregman.convex.interval import UNIT
 from expfam_bregman.engine.blocks import Source
-from expfam_bregman.engine.checks import as_generator, check_count, check_number
+from expfam_bregman.engine.checks import as_generator, check_choice, check_count, check_number
 from expfam_bregman.engine.columns import Columns
 from expfam_bregman.engine.memory import require_memory
 from expfam_bregman.engine.survey import Survey
@@ -24,9 +24,10 @@ from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.families.base import Family
 from expfam_bregman.families.emission import Parameters
 from expfam_bregman.mixture.drawing import draw
-from expfam_bregman.mixture.inference.evidence import Evidence, errors_on
-from expfam_bregman.mixture.inference.information import Errors
+from expfam_bregman.mixture.inference.evidence import Evidence, every_row
+from expfam_bregman.mixture.inference.information import Errors, information
 from expfam_bregman.mixture.inference.layout import Layout
+from expfam_bregman.mixture.inference.profile import Profile
 from expfam_bregman.mixture.inference.summary import Summary, summarize
 from expfam_bregman.mixture.model import Model
 from expfam_bregman.mixture.scoring import Scorer
@@ -203,12 +204,21 @@ class FittedMixture(DensityMixin, BaseEstimator):
         return self.criteria(X, sample_weight, **extras)["icl"]
 
     def summary(
-        self, X: Any = None, sample_weight: PerRow = None, *, alpha: float = 0.05, **extras: PerRow
+        self,
+        X: Any = None,
+        sample_weight: PerRow = None,
+        *,
+        alpha: float = 0.05,
+        intervals: str = "wald",
+        **extras: PerRow,
     ) -> Summary:
         """The estimates, with standard errors from the observed information and 1 − α intervals.
 
         It needs no data, even after loading. For a large table the information then comes from a
         sample of the rows, as a note says; pass the fitted ``X`` and its extras to use them all.
+
+        ``intervals="profile"`` inverts the likelihood-ratio test instead, which keeps its level
+        where components overlap heavily. It needs ``X``, and some 50 passes for each parameter.
 
         >>> import expfam_bregman as eb
         >>> m = eb.Mixture(1, "poisson").fit([[2], [4], [4], [6]])
@@ -216,10 +226,18 @@ class FittedMixture(DensityMixin, BaseEstimator):
         [4.0, 1.0]
         """
         model, alpha = self.model_, check_number(alpha, "alpha", UNIT.interior)
+        check_choice(intervals, "intervals", ("wald", "profile"))
+        profile = None
         if _has_rows(X, sample_weight, *extras.values()):
             with serial_blas():  # Once for all passes.
-                source = self.read(X, sample_weight=sample_weight, **extras)
-                layout, errors = errors_on(model, self.theta_, source)
+                model, rows, n = every_row(
+                    model, self.read(X, sample_weight=sample_weight, **extras)
+                )
+                errors, moves = information(layout := Layout(model), self.theta_, [rows], n)
+                if intervals == "profile":
+                    profile = Profile(layout, self.theta_, moves, rows, n)
+        elif intervals == "profile":
+            raise ValueError("Profile intervals need the rows, so pass X with its extras.")
         elif (kept := self._errors()) is None:
             raise ValueError("This model has kept no standard errors. Pass X.")
         else:
@@ -230,7 +248,7 @@ class FittedMixture(DensityMixin, BaseEstimator):
             shown = {"Log-likelihood": own["log_likelihood"], "AIC": own["aic"], "BIC": own["bic"]}
             facts = {name: f"{value:.3f}" for name, value in shown.items()}
         facts["Converged"] = "yes" if self.converged_ else "no"
-        return summarize(layout, self.theta_, errors, alpha, facts)
+        return summarize(layout, self.theta_, errors, alpha, facts, profile)
 
     def _errors(self) -> Errors | None:
         """The standard errors, which on first use replace the rows that were kept for them."""

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import sympy
-from scipy import sparse, stats
+from scipy import optimize, sparse, stats
 
 import expfam_bregman as eb
+from expfam_bregman.datasets import london_deaths
 
 pytestmark = pytest.mark.filterwarnings("ignore::expfam_bregman.DegenerateFitWarning")
 rng = np.random.default_rng(0)
@@ -160,6 +161,43 @@ def test_irregular_parameters_get_a_reason_and_no_error(family, X, k, notes):
     assert ((table.note != "") == table[["std_err", "lower", "upper"]].isna().T).all(axis=None)
 
 
+def test_profile_ends_lose_what_the_ratio_test_allows_and_are_advised():
+    X = london_deaths()
+    x, days = X["notices"].to_numpy(), X["days"].to_numpy()
+    model = fit("poisson", X, sample_weight="days")
+    table = model.summary(X, intervals="profile", alpha=0.1, sample_weight="days").table
+    free = table.iloc[[0, 1, 3]]
+
+    def loss(others, j, value):
+        w, a, b = np.insert(others, j, value)
+        masses = w * stats.poisson.pmf(x, a) + (1 - w) * stats.poisson.pmf(x, b)
+        return 2 * (model.log_likelihood_ - days @ np.log(masses))
+
+    for j, row in enumerate(free.itertuples()):
+        start = np.delete(free.estimate, j)
+        bounds = np.delete([(0.01, 0.99), (0.1, 9), (0.1, 9)], j, axis=0)
+        assert row.lower < row.estimate < row.upper
+        for end in row.lower, row.upper:
+            best = optimize.minimize(loss, start, (j, end), "Nelder-Mead", bounds=bounds)
+            assert best.fun == pytest.approx(stats.chi2.ppf(0.9, 1), abs=0.01)
+    assert "profile" in model.summary().notes[-1]
+    assert "profile" not in str(fit("poisson", COUNTS).summary())
+
+
+def test_profile_intervals_of_a_gaussian_mean_have_their_closed_form():
+    X = REALS[:15]
+    table = fit("gaussian", X, 1).summary(X, intervals="profile").table
+    half = X.std(axis=0) * np.sqrt(np.expm1(stats.chi2.ppf(0.95, 1) / len(X)))
+    expected = X.mean(axis=0)[:, None] + np.outer(half, [-1, 1])
+    np.testing.assert_allclose(table[["lower", "upper"]][1:3], expected, atol=1e-3)
+
+
+def test_a_profile_interval_may_reach_the_end_of_its_range():
+    X = np.array([0, 1, 1, 2, 3, 3, 4, 5, 6, 7])
+    size = fit("negative_binomial", X, 1).summary(X, intervals="profile").table.iloc[2]
+    assert 0 < size.lower < size.estimate < size.upper == np.inf
+
+
 def test_saved_models_keep_their_errors_and_not_their_rows(tmp_path):
     X = REALS.copy()
     expected, saved, pickled = fit("gaussian", REALS).summary(), *(fit("gaussian", X) for _ in "ab")
@@ -211,5 +249,9 @@ def test_misuse_is_named():
         model.summary(alpha=95)
     with pytest.raises(ValueError, match="pass X"):
         model.summary(sample_weight=WEIGHTS)
+    with pytest.raises(ValueError, match="need the rows"):
+        model.summary(intervals="profile")
+    with pytest.raises(ValueError, match="limited to 200"):
+        fit("poisson", wide := np.tile(COUNTS[:30], 101), 1).summary(wide, intervals="profile")
     with pytest.raises(ValueError, match="row 0"):
         model.summary(-1 - COUNTS)

@@ -9,7 +9,7 @@ import numpy as np
 from expfam_bregman._types import Array
 from expfam_bregman.engine.blocks import Block, Source, same, upcoming
 from expfam_bregman.mixture import fitting
-from expfam_bregman.mixture.inference.information import Errors, standard_errors, too_many
+from expfam_bregman.mixture.inference.information import Errors, information, too_many
 from expfam_bregman.mixture.inference.layout import Layout
 from expfam_bregman.mixture.model import Model
 
@@ -51,11 +51,11 @@ class Evidence:
             order = np.random.default_rng(0).permutation(len(rows[0]))
             rows = [rows[0][half] for half in np.array_split(order, 2)]
         sources = [Source.of(block, _PIECE, n_jobs) for block in rows]
-        return standard_errors(Layout(model), theta, sources, model.survey.total)
+        return information(Layout(model), theta, sources, model.survey.total).errors
 
 
-def errors_on(model: Model, theta: Array, source: Source) -> tuple[Layout, Errors]:
-    """The standard errors from every row of a table, which is checked as in a fit."""
+def every_row(model: Model, source: Source) -> tuple[Model, Source, float]:
+    """The model for a table's gaps and extras, its rows, checked as in a fit, and their weight."""
     if source.n_rows <= _PIECE:
         survey = fitting.checked_survey(model.family, model.columns, source)
     else:
@@ -65,8 +65,8 @@ def errors_on(model: Model, theta: Array, source: Source) -> tuple[Layout, Error
         if data.complete or source.n_rows * _cells_per_row(data.model) <= _CELLS:
             rows = data.rows if data.complete else Block.join(list(source.map(same)))
             source = Source.of(rows, _PIECE, source.n_jobs)
-    layout = Layout(Model(model.family, model.columns, model.survey.shaped_like(survey)))
-    return layout, standard_errors(layout, theta, [source], survey.total)
+    shaped = Model(model.family, model.columns, model.survey.shaped_like(survey))
+    return shaped, source, survey.total
 
 
 def _cells_per_row(model: Model) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,15 +35,23 @@ class Errors:
     shortfall: float = 0.0
 
 
+class Information(NamedTuple):
+    """The errors, and independent ``moves`` (θ.size, axes) of one standard error each."""
+
+    errors: Errors
+    moves: Array
+
+
 def too_many(model: Model, k: int) -> bool:
     return model.n_parameters(k) > MAX_PARAMETERS
 
 
-def standard_errors(layout: Layout, theta: Array, sources: Sequence[Source], n: float) -> Errors:
+def information(layout: Layout, theta: Array, sources: Sequence[Source], n: float) -> Information:
     """From one source with all rows, or from the two halves of a sample, of total weight n."""
     model, is_sample = layout.model, len(sources) > 1
     if too_many(model, len(theta)):
-        return Errors(np.array(np.nan), np.array(Status.TOO_MANY, np.int8), n)
+        errors = Errors(np.array(np.nan), np.array(Status.TOO_MANY, np.int8), n)
+        return Information(errors, np.zeros((theta.size, 0)))
     with serial_blas(), np.errstate(all="ignore"):
         units = 1 / model.scales(theta[None])[0]
         status = layout.status(theta, units)
@@ -71,7 +80,8 @@ def standard_errors(layout: Layout, theta: Array, sources: Sequence[Source], n: 
     status[(status == 0) & (variances == 0)] = Status.BOUNDARY
     std_err = np.sqrt(np.where(status == 0, variances, np.nan) / n)
     n_sampled = is_sample * sum(source.n_rows for source in sources)
-    return Errors(std_err, status, n, n_sampled, n * axes.gain(slope))
+    moves = axes.moves[:, axes.curved] / np.sqrt(n * axes.values[axes.curved])
+    return Information(Errors(std_err, status, n, n_sampled, n * axes.gain(slope)), moves)
 
 
 class _Axes:

@@ -13,6 +13,7 @@ from scipy.special import ndtri
 from expfam_bregman._types import Array
 from expfam_bregman.mixture.inference.information import MAX_PARAMETERS, Errors
 from expfam_bregman.mixture.inference.layout import Layout, Status
+from expfam_bregman.mixture.inference.profile import Profile
 from expfam_bregman.mixture.model import Model
 
 _MOST_PRINTED = 400
@@ -39,6 +40,11 @@ _REASONS = {
     ),
     Status.TOO_MANY: ("", ""),
 }
+_OVERLAP = (
+    "The components overlap so much that these intervals may be too short. "
+    'summary(X, intervals="profile") allows for that.'
+)
+_OPEN_ENDED = "An end is missing where the search found no limit to the parameter."
 _WORDS = np.array([_REASONS[status][0] for status in Status], dtype=object)
 _COLUMNS = pd.Index(
     ["component", "parameter", "column", "estimate", "std_err", "lower", "upper", "note"]
@@ -154,7 +160,12 @@ def intervals(x: Array, error: Array, low: Array, high: Array, alpha: float) -> 
 
 
 def summarize(
-    layout: Layout, theta: Array, errors: Errors, alpha: float, facts: dict[str, str]
+    layout: Layout,
+    theta: Array,
+    errors: Errors,
+    alpha: float,
+    facts: dict[str, str],
+    profile: Profile | None,
 ) -> Summary:
     model, k = layout.model, len(theta)
     at, components, *names = layout.listing(k, covariances=errors.status.ndim > 0)
@@ -164,6 +175,16 @@ def summarize(
         estimate[inverted] **= -1
         std_err[inverted] *= estimate[inverted] ** 2
     ends = intervals(estimate, std_err, layout.low[places], layout.high[places], alpha)
+    notes = _notes(model, errors)
+    if profile is not None:
+        regular = status == Status.REGULAR
+        ends[:, regular] = profile.intervals((at[0][regular], places[regular]), alpha)
+        with np.errstate(divide="ignore"):
+            ends[:, inverted] = 1 / ends[::-1, inverted]
+        notes[0] += " Intervals are from the profile likelihood."
+        notes += [_OPEN_ENDED] * bool(np.isnan(ends[:, regular]).any())
+    elif _overlap(theta[:, 0], errors):
+        notes.append(_OVERLAP)
     # On a small table, converting text is most of what pandas does. So it is asked only once.
     text, n = pd.array(np.concatenate([*names, _WORDS[status]]), _COLUMNS.dtype), len(places)
     columns = components, text[:n], text[n : 2 * n], estimate, std_err, *ends, text[2 * n :]
@@ -176,7 +197,17 @@ def summarize(
         "No. observations": f"{model.survey.total:,.10g}",
         "Free parameters": f"{model.n_parameters(k):,}",
     }
-    return Summary(table, alpha, about | facts, tuple(_notes(model, errors)))
+    return Summary(table, alpha, about | facts, tuple(notes))
+
+
+def _overlap(weights: Array, errors: Errors) -> bool:
+    """Whether the doubt about memberships alone moves some weight by a twentieth of itself."""
+    if errors.status.ndim == 0:
+        return False
+    hidden = errors.std_err[:, 0] ** 2 - weights * (1 - weights) / errors.n
+    return bool(
+        (hidden > np.maximum((weights / 20) ** 2, weights * (1 - weights) / errors.n)).any()
+    )
 
 
 def _notes(model: Model, errors: Errors) -> list[str]:

@@ -137,13 +137,15 @@ class Entrant:
         search.judge.margin = _BARRED
         return search.run()
 
-    def climbed(self, outcome: Outcome, settings: Settings) -> Outcome:
-        """Where a fit gets to on all rows."""
+    def climbed(self, outcome: Outcome, settings: Settings, is_rough: bool = False) -> Outcome:
+        """Where a fit gets to on all rows. A rough one first takes cheap passes on a sample."""
         rng = np.random.default_rng(self.rules.seed)
         search = fitting.prepare(self.data, settings, rng, self._single.fit)
         # A rate that was zero on a sample need not be on all rows.
         model, theta = self.data.model, outcome.fit.theta
         theta = model.pack(theta[..., 0], model.each("loosen", theta))
+        if is_rough and self._rows.n_rows > 8 * search.pool.n:
+            theta = search.pool.climb(theta, tol=0.02 / search.pool.n, max_iter=60)[0].theta
         return replace(search.finish(theta), n_starts=outcome.n_starts, n_best=outcome.n_best)
 
     @cached_property
@@ -167,7 +169,7 @@ class Entrant:
 
     def catch_up(self, k: int) -> None:
         """Take a first look from its sample to all rows."""
-        outcome = self.climbed(self.entries[k].outcome, self.settings(k, False))
+        outcome = self.climbed(self.entries[k].outcome, self.settings(k, False), is_rough=True)
         self.entries[k] = self.judged(outcome, False)
 
     def polish(self, k: int) -> None:

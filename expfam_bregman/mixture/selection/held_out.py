@@ -36,7 +36,7 @@ def _fold(contest: Contest, places: list[Place], n_folds: int, fold: int) -> lis
         own, entry = trained[entrant], entrant.entries[k]
         outcome = own.search(k, entry.thorough)
         if own.glances(k) and not (entry.thorough or entry.shortfall):
-            outcome = own.climbed(outcome, own.settings(k, False))
+            outcome = own.climbed(outcome, own.settings(k, False), is_rough=True)
         held = entrant.data.source.then(partial(side, True))
         return float(own.score(outcome.fit.theta[0], held)[0])
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from scipy.special import log_ndtr
+from scipy.special import log_ndtr, ndtr
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.blocks import Block
@@ -108,8 +108,12 @@ def _normal(offsets: Array, variances: Array, steps: Array) -> Array:
     terms = np.log(np.where(steps > 0, steps, 1.0) / spread) - (z * z + np.log(2 * np.pi)) / 2
     # Over a very short interval the difference would cancel, and the density is constant.
     if (wide := half > 1e-5).any():
-        upper = log_ndtr(z + half)
-        terms = np.where(wide, upper + np.log(-np.expm1(log_ndtr(z - half) - upper)), terms)
+        low, high = z - half, z + half
+        masses = np.log(ndtr(high) - ndtr(low))
+        if (far := high < -30).any():  # Where the probabilities underflow.
+            upper = log_ndtr(high[far])
+            masses[far] = upper + np.log(-np.expm1(log_ndtr(low[far]) - upper))
+        terms = np.where(wide, masses, terms)
     return np.where(np.isnan(offsets), 0.0, terms)
 
 

@@ -47,16 +47,18 @@ def proposals(menu: Menu, entrant: Entrant, k: int) -> list[Candidate]:
     if not 0 < len(open_columns) <= _MOST_COLUMNS or any(map(given_total, current)):
         return []
     stride = 1 + len(entrant.data.rows) // _ROWS
-    rows, shared = entrant.data.rows[::stride], variables.survey.columns(tuple(open_columns))
+    rows = entrant.data.rows[::stride]
     scorer = Scorer(entrant.data.model, entrant.entries[k].theta)
+    # A lone column has been searched under each family, so only a guess can improve. That is worth
+    # a search if it beats the leading mass function, or if the lead is a density's.
+    rival = current[0] if current[0].discrete else None
     trials: dict[int, dict[Family, _Trial]] = {}
     for j in open_columns:
         if (column := _Column(scorer, rows, j, entrant.rules.steps[[j]])).weights.any():
             trials[j] = {
                 family: trial
-                for family, is_guess in _forms(menu, j, shared)
-                # A lone column has been searched under each family already.
-                if is_guess or len(current) > 1 or family.name == current[0].name
+                for family, is_guess in _forms(menu, j)
+                if is_guess or len(current) > 1 or family == rival
                 if (trial := column.trial(family, is_guess))
             }
     trials = {j: own for j, own in trials.items() if own}
@@ -69,12 +71,14 @@ def proposals(menu: Menu, entrant: Entrant, k: int) -> list[Candidate]:
     return [c for c in dict.fromkeys(candidates) if not menu.unused_extras(c)]
 
 
-def _forms(menu: Menu, j: int, shared: Survey) -> list[tuple[Family, bool]]:
+def _forms(menu: Menu, j: int) -> list[tuple[Family, bool]]:
     """The families for a column, and whether each has a setting guessed from it or from all."""
-    own, forms = menu.variables.survey.columns((j,)), []
+    survey, forms = menu.variables.survey, []
+    own = survey.columns((j,))
     for family in menu.options(j):
-        guesses = family.guesses(own)
-        guesses = list(dict.fromkeys(guesses + (guesses and family.guesses(shared))))
+        if guesses := family.guesses(own):
+            shared = survey.columns(tuple(np.flatnonzero(menu.allowed[family])))
+            guesses = list(dict.fromkeys(guesses + family.guesses(shared)))
         forms += [(form, bool(guesses)) for form in guesses or [family]]
     return [(f, guess) for f, guess in forms if takes_labels(f) or f.support.contains(own.high[0])]
 
