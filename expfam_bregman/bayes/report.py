@@ -19,13 +19,15 @@ def side_by_side(
     X: Any = None,
     *,
     alpha: float = 0.05,
+    intervals: str = "wald",
     **per_row: PerRow,
 ) -> pd.DataFrame:
     """A row for each parameter of ``mixture.summary(X)``, with both answers and 1 − α intervals.
 
-    ``em``, ``em_lower`` and ``em_upper`` are the estimate and its Wald interval, and ``note`` says
-    why one is missing. ``median``, ``lower`` and ``upper`` are quantiles of the posterior, a result
-    of ``sample``. If its chains failed, the note of every row says so.
+    ``em``, ``em_lower`` and ``em_upper`` are the estimate and its interval, of the kind that
+    ``intervals`` names, and ``note`` says why one is missing. ``median``, ``lower`` and ``upper``
+    are quantiles of the posterior, a result of ``sample``. If its chains failed, the note of every
+    row says so.
 
     >>> import expfam_bregman as eb
     >>> counts = [[2], [4], [4], [6]] * 25
@@ -36,7 +38,7 @@ def side_by_side(
     """
     model = mixture.model_
     theta = draws_of(model, mixture.theta_, posterior)
-    table = mixture.summary(X, alpha=alpha, **per_row).table
+    table = mixture.summary(X, alpha=alpha, intervals=intervals, **per_row).table
     table = table.rename(columns={"estimate": "em", "lower": "em_lower", "upper": "em_upper"})
     layout = Layout(model)
     theta[..., layout.reciprocal] **= -1

@@ -24,11 +24,12 @@ from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.families.base import Family
 from expfam_bregman.families.emission import Parameters
 from expfam_bregman.mixture.drawing import draw
+from expfam_bregman.mixture.inference.estimates import summarize
 from expfam_bregman.mixture.inference.evidence import Evidence, every_row
 from expfam_bregman.mixture.inference.information import Errors, information
 from expfam_bregman.mixture.inference.layout import Layout
 from expfam_bregman.mixture.inference.profile import Profile
-from expfam_bregman.mixture.inference.summary import Summary, summarize
+from expfam_bregman.mixture.inference.summary import Summary
 from expfam_bregman.mixture.model import Model
 from expfam_bregman.mixture.scoring import Scorer
 

@@ -75,7 +75,7 @@ class Directions:
         # What any weight gains, the largest loses.
         for values in basis, derivatives[1:], derivatives.T:
             values[:k] -= self._trades[:, None] * values[self._largest]
-        kept = basis.any(axis=1)
+        kept: Array = np.count_nonzero(basis, axis=1) > 0
         kept[self._largest] = False
         return basis[kept], derivatives[0, kept], derivatives[1:][kept][:, kept]
 
@@ -103,7 +103,7 @@ def _one_by_one(group: Group, theta: Array, units: Array) -> Array:
 
 def _whitened(group: Group, theta: Array, covariances: Array, free: Array) -> Array:
     """Moves of a mean or a covariance that stay independent however correlated the columns are."""
-    d, is_free = covariances.shape[-1], free[:, group.places.ravel()].all(axis=1)
+    d, is_free = covariances.shape[-1], np.asarray(free[:, group.places.ravel()].all(axis=1))
     roots = np.linalg.cholesky(np.where(is_free[:, None, None], covariances, np.eye(d)))
     own = roots.transpose(2, 0, 1)
     if group.places.ndim == 2:

@@ -16,7 +16,7 @@ from expfam_bregman.mixture.fitted import PerRow
 from expfam_bregman.mixture.merit import Judge
 from expfam_bregman.mixture.race import Settings
 from expfam_bregman.mixture.replicates import Replicator
-from expfam_bregman.mixture.selection.entrants import Watch, run_jobs
+from expfam_bregman.mixture.selection.jobs import Watch, run_jobs
 
 MAX_CELLS = 20_000_000
 

@@ -39,6 +39,11 @@ class Candidate:
     def name(self) -> str:
         return " + ".join(sorted({family.name for family, _ in self.parts}))
 
+    @property
+    def given_totals(self) -> frozenset[tuple[int, ...]]:
+        """The groups of columns whose totals it takes as given."""
+        return frozenset(at for family, at in self.parts if given_total(family))
+
     def family(self, variables: Variables) -> Family:
         """A plain family if one takes the whole table, and otherwise a product."""
         columns = variables.columns

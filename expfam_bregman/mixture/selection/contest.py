@@ -17,8 +17,8 @@ from expfam_bregman.mixture.selection.entrants import (
     Entrant,
     Entry,
     Rules,
-    run_jobs,
 )
+from expfam_bregman.mixture.selection.jobs import run_jobs
 
 Place = tuple[Entrant, int]
 

@@ -1,17 +1,13 @@
 """One candidate on one table: its fits, scored so that they compare with any other candidate's."""
 
-from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.blocks import Block, Source
 from expfam_bregman.engine.checkpoint import Checkpoint
-from expfam_bregman.engine.progress import Progress
-from expfam_bregman.engine.threads import ordered_map
 from expfam_bregman.mixture import fitting
 from expfam_bregman.mixture.estimator import Mixture
 from expfam_bregman.mixture.fitted import information_criteria
@@ -21,34 +17,13 @@ from expfam_bregman.mixture.replicates import given_total
 from expfam_bregman.mixture.search import Outcome, Search, sample_size
 from expfam_bregman.mixture.selection import intervals, scarcity
 from expfam_bregman.mixture.selection.candidates import Candidate
+from expfam_bregman.mixture.selection.jobs import Watch
 from expfam_bregman.mixture.selection.totals import Total, total_of
 
 # From the best to the worst. A redundant fit has a component that is empty or repeats another.
 SOUND, OVERFITTED, REDUNDANT, COLLAPSED = STATES = ("ok", "overfitted", "redundant", "collapsed")
 _GLANCE = 4096  # The rows of a first look at a large table.
 _BARRED = 1e4  # More than any fit gains for each row, and than a redundant one is charged.
-_THREADED_CELLS = 2000  # Smaller fits spend their time in Python, where threads only queue.
-
-
-class Watch(Progress):
-    """Silent progress, through which the main thread ends the fits that run on others."""
-
-    cancelled = False
-
-    def update(self, iteration: int, objective: float | None = None) -> None:
-        if self.cancelled:
-            raise InterruptedError
-
-
-def run_jobs(
-    job: Callable[[Any], Any], items: Iterable[Any], rows: Block, n_jobs: int | None, watch: Watch
-) -> Iterator[Any]:
-    """Map a job that fits ``rows``, on threads where that pays. Leaving early ends the rest."""
-    try:
-        yield from ordered_map(job, items, n_jobs if rows.X.size > _THREADED_CELLS else 1)
-    except BaseException:
-        watch.cancelled = True
-        raise
 
 
 @dataclass(frozen=True)

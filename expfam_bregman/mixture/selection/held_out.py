@@ -10,7 +10,7 @@ from expfam_bregman.engine.blocks import Block
 from expfam_bregman.mixture import fitting
 from expfam_bregman.mixture.model import Model
 from expfam_bregman.mixture.selection.contest import Contest, Place
-from expfam_bregman.mixture.selection.entrants import Entrant
+from expfam_bregman.mixture.selection.entrants import STATES, Entrant
 
 
 def cross_validate(contest: Contest, places: list[Place], n_folds: int) -> Array:
@@ -54,3 +54,32 @@ def _side(seed: int, n_folds: int, fold: int, repeats: bool, inside: bool, block
     else:
         held = block.w * (rng.permutation(len(block)) % n_folds == fold)
     return replace(block, weights=held.astype(float) if inside else block.w - held)
+
+
+def paired_errors(held_out: Array, reference: int) -> Array:
+    """The standard error of each total's difference from one of them, paired by fold."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.sqrt(held_out.shape[1] * (held_out - held_out[reference]).var(axis=1, ddof=1))
+
+
+def _by_held_out(places: list[Place], held_out: Array) -> list[int]:
+    entries, totals = [entrant.entries[k] for entrant, k in places], held_out.sum(axis=1)
+    order = sorted(range(len(places)), key=lambda i: (STATES.index(entries[i].state), -totals[i]))
+    top, errors = order[0], paired_errors(held_out, order[0])
+    sound = [i for i in order if entries[i].state == entries[top].state]
+    # A model that predicts one fold terribly has a huge error, which must not excuse it.
+    tied = [
+        i for i in sound if totals[top] - totals[i] <= min(errors[i], entries[top].n_parameters)
+    ]
+    winner = min(tied or [top], key=lambda i: entries[i].n_parameters)
+    return [winner, *(i for i in order if i != winner)]
+
+
+def ranked(places: list[Place], held_out: Array) -> tuple[list[Place], Array]:
+    """Both in order, led by the simplest model within one standard error of the best, polished."""
+    while True:
+        order = _by_held_out(places, held_out)
+        leader, k = places[order[0]]
+        if k in leader.polished:
+            return [places[i] for i in order], held_out[order]
+        leader.polish(k)
