@@ -239,7 +239,7 @@ class LatentBregman(DensityMixin, BaseEstimator):
             smoothing = 1e-6 if generator.domain.contains(0.0) else 0.2
         smoothing = checks.check_number(smoothing, "smoothing", SHARE)
         codes, shares = starts.collapse(codes, weights)
-        starts.require_distinct(len(codes), n_classes, np.count_nonzero(weights))
+        starts.require_distinct(len(codes), n_classes, int(np.count_nonzero(weights)))
         self._standard: tuple[Any, Any] = (0.0, 1.0)
         if callable(self.features):
             self._standard = starts.moments_of_columns(self._basis()(codes)[:, 1:], shares)

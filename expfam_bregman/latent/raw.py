@@ -1,7 +1,7 @@
 """A table as the user gave it: named columns of numbers or text."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from expfam_bregman.convex.cells import require_within
 from expfam_bregman.convex.interval import REALS
 from expfam_bregman.engine.checks import refuse_lazy
 
-Values = Array | pd.Series
+Values: TypeAlias = Array | pd.Series
 
 
 @dataclass(frozen=True)

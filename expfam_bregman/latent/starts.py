@@ -1,7 +1,5 @@
 """Distinct rows, subsamples and first memberships, for the estimators."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -24,14 +22,24 @@ def collapse(rows: Array, weights: Array) -> tuple[Array, Array]:
         order = np.argsort(first := rows[:, 0].copy())
         if np.diff(first[order]).all():
             return rows.take(order, axis=0), weights[order] / weights.sum()
-    rank: Any = np.zeros(len(rows), dtype=np.int64)
+    rank, n_ranks = np.zeros(len(rows), dtype=np.int64), 1
     for column in rows.T:
-        codes, values = pd.factorize(column, sort=True)
-        if rank.max() >= 2**62 // len(values):
-            rank = pd.factorize(rank, sort=True)[0]
-        rank = rank * len(values) + codes
+        codes, n_codes = _ranks(column)
+        if n_ranks * n_codes >= 2**62:
+            rank, n_ranks = _ranks(rank)
+        rank, n_ranks = rank * n_codes + codes, n_ranks * n_codes
     _, first, rank = np.unique(rank, return_index=True, return_inverse=True)
     return rows[first], np.bincount(rank, weights) / weights.sum()
+
+
+def _ranks(values: Array) -> tuple[Array, int]:
+    """Whole numbers in the order of the values, and a bound on them. Small codes are their own."""
+    if values.min() >= 0 and (top := values.max()) < 256:
+        codes = values.astype(np.int64)
+        if (codes == values).all():
+            return codes, int(top) + 1
+    codes, distinct = pd.factorize(values, sort=True)
+    return codes, len(distinct)
 
 
 def subsample(shares: Array, most: int, rng: np.random.Generator) -> tuple[Array | slice, Array]:

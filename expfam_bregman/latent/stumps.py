@@ -138,7 +138,7 @@ def _add_stumps(tables: Array, counts: Array, n_stumps: int) -> tuple[Array, Arr
         for j in range(d):
             _best_cut(counts[k, j], weights[k], tables[k, j], above, best[j])
         for s in range(n_stumps):
-            j = np.argmax(best[:, 0])
+            j = int(np.argmax(best[:, 0]))
             cut, lower, upper = best[j, 1], best[j, 2], best[j, 3]
             for b in range(n_bins):
                 tables[k, j, b] *= lower if b <= cut else upper

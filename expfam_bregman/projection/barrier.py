@@ -65,7 +65,7 @@ class _Frame:
         room = np.sqrt(walled.room(values).min(axis=0))
         self.room = np.outer(room, room).ravel()
 
-    def largest(self, change: Array) -> Array:
+    def largest(self, change: Array) -> Any:
         """How large ``change`` is in each coordinate. Those of a matrix all mix."""
         return np.linalg.norm(unflatten(change), 2) if self.is_matrix else np.abs(change)
 
@@ -143,7 +143,8 @@ def _independent(system: System) -> Array:
     norms = np.linalg.norm(A, axis=1)
     equal = np.flatnonzero(~system.at_most & (norms > 0))
     # A small total follows from large ones only to their rounding error, so it goes first.
-    basis, kept = np.zeros((0, A.shape[1])), []
+    basis = np.zeros((0, A.shape[1]))
+    kept: list[int] = []
     for row in equal[np.argsort(np.abs(system.b[equal]) / norms[equal], kind="stable")]:
         rest = A[row] / norms[row]
         for _ in range(2):
