@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.design import Design
 from expfam_bregman.convex.generators import Exp
-from expfam_bregman.convex.legendre import Separable
+from expfam_bregman.convex.legendre import Legendre, Separable
 from expfam_bregman.convex.quadratic import quadratic_step
 
 _EPS = np.finfo(float).eps
@@ -158,17 +158,10 @@ class Newton:
         self, at: Iterate, gap: Array, residual: float, ill_conditioned: bool = False
     ) -> Iterate | None:
         """A point where the dual is lower, or None if there is none to be found."""
-        origin, slopes = self._linearise(at, residual)
         room = np.full(len(gap), np.inf)
         if self.at_most is not None:
             room = np.where(self.at_most, -at.multipliers, room)
-        direct = len(gap) <= (_ROUGH_DIRECT_LIMIT if self.tol > _ROUGH else _DIRECT_LIMIT)
-        accuracy = None if direct else min(0.01, residual**0.5)
-        curvature, damping = _weighed(self.w, slopes), self._damping(at)
-        w = np.broadcast_to(1.0, len(slopes)) if self.w is None else self.w
-        direction = quadratic_step(
-            self.design, curvature, damping, w, gap, room, accuracy, ill_conditioned
-        )
+        direction, model = self._direction(at, gap, residual, room, ill_conditioned)
         change, longest = self.design.combine(direction), np.inf
         if self.live is not None:
             change *= self.live
@@ -182,7 +175,21 @@ class Newton:
         multipliers = at.multipliers + length * direction
         if self.at_most is not None:
             multipliers[length * direction >= room * (1 - 4 * _EPS)] = 0.0
-        return Iterate(multipliers, natural, point, residual, (origin, at.point, slopes, change))
+        return Iterate(multipliers, natural, point, residual, model and (*model, change))
+
+    def _direction(
+        self, at: Iterate, gap: Array, residual: float, room: Array, ill_conditioned: bool
+    ) -> tuple[Array, tuple[Array, Array, Array] | None]:
+        """The full step, and the linear model behind it. This alone needs φ to be separable."""
+        origin, slopes = self._linearise(at, residual)
+        direct = len(gap) <= (_ROUGH_DIRECT_LIMIT if self.tol > _ROUGH else _DIRECT_LIMIT)
+        accuracy = None if direct else min(0.01, residual**0.5)
+        curvature, damping = _weighed(self.w, slopes), self._damping(at)
+        w = np.broadcast_to(1.0, len(slopes)) if self.w is None else self.w
+        direction = quadratic_step(
+            self.design, curvature, damping, w, gap, room, accuracy, ill_conditioned
+        )
+        return direction, (origin, at.point, slopes)
 
     def _linearise(self, at: Iterate, residual: float) -> tuple[Array, Array]:
         """A point and the slopes of g towards it: tangents, as long as those make good progress.
@@ -238,13 +245,16 @@ def _weighed(w: Array | None, values: Array) -> Array:
     return values if w is None else w * values
 
 
-def is_interior(dual: Separable, natural: Array) -> bool:
+def is_interior(dual: Legendre, natural: Array) -> bool:
+    """Whether these natural coordinates stand for a point."""
+    if not isinstance(dual, Separable):
+        return bool(np.isfinite(natural).all() and np.isfinite(dual.value(natural)).all())
     domain = dual.domain
     return bool(domain.low < natural.min() and natural.max() < domain.high)
 
 
 def _line_search(
-    dual: Separable,
+    dual: Legendre,
     at: Iterate,
     change: Array,
     w: Array | None,
@@ -273,7 +283,7 @@ def _line_search(
         rise = _weighed(w, after - before).sum() - length * (pull @ point)
         if (excess := rise + 0.9 * length * slope) <= 0:
             return True
-        rounding = 8 * _EPS * _weighed(w, np.abs(before) + np.abs(point * natural)).sum()
+        rounding = 8 * _EPS * sum(_weighed(w, np.abs(a)).sum() for a in (before, point * natural))
         return bool(excess <= rounding)
 
     length, shrink = 1.0, 0.5

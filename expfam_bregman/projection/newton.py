@@ -1,10 +1,10 @@
-"""One Newton step on the dual, by way of the forward projection."""
+"""Newton steps on the dual: those of the forward projection, for any generator."""
 
-from collections.abc import Callable
+from functools import cached_property
 from itertools import count
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from expfam_bregman._types import Array
 from expfam_bregman.convex.design import Design
@@ -14,36 +14,19 @@ from expfam_bregman.convex.quadratic import quadratic_step
 from expfam_bregman.convex.spectral import Spectral, unflatten
 from expfam_bregman.projection.system import System
 
-Step = Callable[[Array, Array], tuple[Array, Array]]
-
-_EPS = np.finfo(float).eps
 _MANY_STEPS = 20  # A run that takes more is taken to be ill-conditioned.
 
 
-def newton_steps(generator: Legendre, system: System) -> Step:
+class NewtonSteps:
     """Each call gives new natural coordinates and multipliers; the old ones if nothing is gained.
 
-    A call learns from the one before it which linear model to trust.
+    A call learns from the one before it which linear model to trust, and reuses its measurement.
     """
-    if isinstance(generator, Separable):
-        return SeparableSteps(generator, system)
-    return _CoupledSteps(generator, system)
 
-
-def is_inside(dual: Legendre, natural: Array) -> bool:
-    """Whether these natural coordinates stand for a point."""
-    if isinstance(dual, Separable):
-        ends = np.array([natural.min(), natural.max()])
-        return bool((dual.domain.interior.contains(ends) & np.isfinite(dual.gradient(ends))).all())
-    return bool(np.isfinite(natural).all() and np.isfinite(dual.value(natural)).all())
-
-
-class SeparableSteps:
-    """Steps that remember where the last one ended, so that each point is measured once."""
-
-    def __init__(self, generator: Separable, system: System) -> None:
+    def __init__(self, generator: Any, system: System) -> None:
         at_most = system.at_most if system.at_most.any() else None
-        self._newton = Newton(generator, system.design, system.b, None, at_most, 0.0)
+        kind = Newton if isinstance(generator, Separable) else _CoupledNewton
+        self._newton = kind(generator, system.design, system.b, None, at_most, 0.0)
         self._last: tuple[Iterate, Array, float] | None = None
         self._steps = count()
 
@@ -64,40 +47,24 @@ class SeparableSteps:
         return self._last
 
 
-class _CoupledSteps:
-    """Steps for a generator that couples its coordinates."""
+class _CoupledNewton(Newton):
+    """For a generator that couples its coordinates."""
 
-    def __init__(self, generator: Legendre, system: System) -> None:
-        self.dual, self.b, self.at_most = generator.conjugate, system.b, system.at_most
-        self.A = system.A.toarray() if sparse.issparse(system.A) else system.A
-        self._steps = count()
+    def _direction(
+        self, at: Iterate, gap: Array, residual: float, room: Array, ill_conditioned: bool
+    ) -> tuple[Array, None]:
+        root = _hessian_root(self.dual, at.natural, self._constraints)
+        if not np.isfinite(root).all():
+            return np.zeros(len(gap)), None
+        ones = np.ones(root.shape[1])
+        return quadratic_step(
+            Design(root.T), ones, 0.0, ones, gap, room, None, ill_conditioned
+        ), None
 
-    def __call__(self, natural: Array, multipliers: Array) -> tuple[Array, Array]:
-        point, F = self.dual.gradient(natural), _hessian_root(self.dual, natural, self.A)
-        if not np.isfinite(F).all():
-            return natural, multipliers
-        gap, room = self.A @ point - self.b, np.where(self.at_most, multipliers, np.inf)
-        ones, slow = np.ones(F.shape[1]), next(self._steps) >= _MANY_STEPS
-        direction = quadratic_step(Design(F.T), ones, 0.0, ones, gap, room, None, slow)
-        change = direction @ self.A
-        length = _step_length(self.dual, natural, point, change, gap @ direction)
-        released = length * direction >= room * (1 - 4 * _EPS)
-        return natural + length * change, np.where(released, 0.0, multipliers - length * direction)
-
-
-def _step_length(
-    dual: Legendre, natural: Array, point: Array, change: Array, slope: float
-) -> float:
-    """How much of ``change`` to add so that the dual falls; zero if none does."""
-    before, length = dual.value(natural).sum(), 1.0
-    rounding = 16 * _EPS * (abs(before) + np.abs(natural) @ np.abs(point))
-    while length and slope < 0 and not np.array_equal(moved := natural + length * change, natural):
-        if is_inside(dual, moved):
-            rise = dual.value(moved).sum() - before - length * (change @ point)
-            if rise <= -0.9 * length * slope + rounding:
-                return length
-        length *= 0.5 if length > 1e-3 else 0.01
-    return 0.0
+    @cached_property
+    def _constraints(self) -> Array:
+        A = self.design.matrix.T
+        return A.toarray() if self.design.is_sparse else A
 
 
 def slope_quotients(scalar: Separable, values: Array) -> Array:

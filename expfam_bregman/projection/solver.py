@@ -7,14 +7,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from expfam_bregman._types import Array
+from expfam_bregman.convex.forward import is_interior
 from expfam_bregman.convex.legendre import Legendre, Separable
 from expfam_bregman.engine.driver import iterate
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.projection.barrier import can_follow, follow_barrier
 from expfam_bregman.projection.cyclic import Sweep
 from expfam_bregman.projection.feasibility import Cut, culprits, infeasible, least_violation_weights
-from expfam_bregman.projection.newton import SeparableSteps, Step, is_inside, newton_steps
+from expfam_bregman.projection.newton import NewtonSteps
 from expfam_bregman.projection.system import System
+
+Step = Callable[[Array, Array], tuple[Array, Array]]
 
 # Iterations between two checks for a stall.
 _ROUND = 10
@@ -67,7 +70,7 @@ class Solver:
         self.system, self.sets, self.tol = system, sets, tol
         self.natural0 = generator.gradient(x0)
         self.is_newton = method == "newton" and not sets
-        self.linear: Step = newton_steps(generator, system)
+        self.linear: Step = NewtonSteps(generator, system)
         if method == "cyclic":
             self.linear = (
                 Sweep(generator, system) if isinstance(generator, Separable) else self._row_by_row
@@ -115,7 +118,7 @@ class Solver:
         moved: float = 0.0,
     ) -> State:
         """Measure a point, which is g(θ) by default. Convex sets have ``moved`` it so far."""
-        if isinstance(self.linear, SeparableSteps) and not self.generator.shift_invariant:
+        if isinstance(self.linear, NewtonSteps) and not self.generator.shift_invariant:
             at, _, residual = self.linear.measure(natural, multipliers, point)
             point = at.point
         else:
@@ -128,11 +131,18 @@ class Solver:
             exact = residual <= self.tol * min(100 * move, 1.0)
         return State(natural, point, multipliers, (), residual, n_iter, exact=bool(exact))
 
+    def _is_point(self, natural: Array) -> bool:
+        """Whether g(θ) exists and is finite."""
+        if not isinstance(self.dual, Separable):
+            return is_interior(self.dual, natural)
+        ends = np.array([natural.min(), natural.max()])
+        return is_interior(self.dual, ends) and bool(np.isfinite(self.dual.gradient(ends)).all())
+
     def _advance(self, state: State) -> State:
         natural, multipliers, n_iter = state.natural, state.multipliers, state.n_iter + 1
         if len(multipliers):
             natural, multipliers = self.linear(natural, multipliers)
-            if not (is_inside(self.dual, natural) and np.isfinite(multipliers).all()):
+            if not (self._is_point(natural) and np.isfinite(multipliers).all()):
                 return replace(state, stuck=True)
         if not self.sets:
             found = self._state(natural, multipliers, n_iter)
@@ -163,7 +173,7 @@ class Solver:
             return state
         natural = state.natural.copy()
         natural[adrift] = exact[adrift]
-        if is_inside(self.dual, natural):
+        if self._is_point(natural):
             return self._state(natural, multipliers, state.n_iter)
         residual = np.max(drift[adrift] / np.abs(state.natural[adrift]))
         return replace(state, residual=residual, stuck=True)
@@ -184,7 +194,7 @@ class Solver:
         """Give back the set's last correction, project, and keep the new one."""
         # Under Itakura-Saito all of it may not fit the domain. A part still raises the dual.
         share = 1.0
-        while share and not is_inside(self.dual, natural + share * correction):
+        while share and not self._is_point(natural + share * correction):
             share /= 4
         point = project(self.dual.gradient(natural + share * correction))
         reached = self.generator.gradient(point)
@@ -200,7 +210,7 @@ class Solver:
 
     def _onto(self, system: System, natural: Array, multipliers: Array) -> tuple[Array, Array]:
         """Newton steps up to the projection."""
-        step = newton_steps(self.generator, system)
+        step = NewtonSteps(self.generator, system)
         for attempt in range(30):
             point = self.dual.gradient(natural)
             residual = system.residual(point, multipliers, np.abs(point) + self.floor)
@@ -236,7 +246,7 @@ class Solver:
         natural, none = state.natural, np.zeros(len(self.system.b))
         for _ in range(state.n_iter):
             natural, weights = self.linear(natural, none) if len(none) else (natural, none)
-            if not is_inside(self.dual, natural):
+            if not self._is_point(natural):
                 return
             cuts = [Cut.of(self.system, weights)]
             for project in self.sets:
