@@ -74,9 +74,11 @@ def require_distinct(n_distinct: int, n_classes: int, n_samples: int) -> None:
 
 def moments_of_columns(values: Array, shares: Array) -> tuple[Array, Array]:
     """Weighted means and standard deviations, with 1 for the latter of a constant column."""
-    mean = shares @ values
-    reach = np.abs(values - mean).max(axis=0)
-    constant = np.ptp(values, axis=0) == 0
-    reach = np.where(constant, 1.0, reach)  # Squares of huge or tiny units would leave the floats.
-    deviation = reach * np.sqrt(shares @ ((values - mean) / reach) ** 2)
-    return mean, np.where(constant, 1.0, deviation)
+    columns = np.ascontiguousarray(values.T)  # NumPy is slow to reduce across a few columns.
+    mean, low, high = columns @ shares, columns.min(axis=1), columns.max(axis=1)
+    # Squares of huge or tiny units would leave the floats.
+    reach = np.where(low == high, 1.0, np.maximum(high - mean, mean - low))
+    spread = columns - mean[:, None]
+    spread /= reach[:, None]
+    deviation = reach * np.sqrt(np.square(spread, out=spread) @ shares)
+    return mean, np.where(low == high, 1.0, deviation)

@@ -115,12 +115,10 @@ class Table:
 
     def gridded_problem(self, level: int, bandwidth: float) -> Problem:
         """Under any divergence: a smoothed histogram on one grid."""
-        grid, widths = self.joint_grid(level), bandwidth * self._deviations
-        masses = grid.masses(self.codes, self.shares, widths)
+        grid, masses = self.joint_grid(level), self._masses(level, bandwidth)
         # Bernoulli and Bose-Einstein fits depend on units: take those in which the peak is near ½.
-        first = self.joint_grid(0)
-        peak = first.masses(self.codes, self.shares, widths).max() if level else masses.max()
-        cell = 2 * peak * first.size / grid.size if any(self.continuous) else 1.0
+        first = self._masses(0, bandwidth)
+        cell = 2 * first.max() * first.size / grid.size if any(self.continuous) else 1.0
         features = ClassFeatures(self.basis(grid.points), self.n_classes)
         model = AdditiveModel(features, self.generator, weights_y=cell, add_constant=False)
         return Problem.on_table(model, masses / cell, self.smoothing)
@@ -149,6 +147,16 @@ class Table:
             unordered = isinstance(column, Discrete) and column.is_text
             parts.append(values[:, None] == np.unique(values) if unordered else values / deviation)
         return np.column_stack(parts).astype(float)
+
+    def _masses(self, level: int, bandwidth: float) -> Array:
+        if (key := (level, bandwidth)) not in self._histograms:
+            widths = bandwidth * self._deviations
+            self._histograms[key] = self.joint_grid(level).masses(self.codes, self.shares, widths)
+        return self._histograms[key]
+
+    @cached_property
+    def _histograms(self) -> dict[tuple[int, float], Array]:
+        return {}
 
     @cached_property
     def _deviations(self) -> Array:
@@ -194,13 +202,13 @@ def fit_table(
         return table.gridded_problem(levels[0], bandwidth)
 
     def first(problem: Problem, levels: Refinement) -> tuple[Run[State], Restarts]:
-        track, level = problem, levels[0]
+        track, racers, level = problem, table, levels[0]
         codes = table.codes if exact else table.joint_grid(level).points
         if exact and len(codes) > _RACE_ROWS:
             chosen, shares = subsample(table.shares, _RACE_ROWS, rng)
-            codes = codes[chosen]
-            track = replace(table, codes=codes, shares=shares).exact_problem(level)
-        points, shares = table.coordinates(codes), track.empirical / track.empirical.sum()
+            racers = replace(table, codes=(codes := codes[chosen]), shares=shares)
+            track = racers.exact_problem(level)
+        points, shares = racers.coordinates(codes), track.empirical / track.empirical.sum()
         # Centres find classes that differ in location; the others find those that differ in shape.
         starts = (
             seeded_shares(points, shares, table.n_classes, child, n_moves=2 - i % 3)
