@@ -1,4 +1,4 @@
-"""AM-IS: Newton against iterative scaling, a million cells, and the estimators at three sizes.
+"""AM-IS: Newton against iterative scaling, a million cells, and what boosting recovers.
 
 Run ``python -m benchmarks.amis [PART ...]`` with any of the keys of ``PARTS``; by default all.
 """
@@ -12,7 +12,6 @@ from multiprocessing import get_context
 import numpy as np
 from sklearn.datasets import load_iris, load_wine, make_blobs, make_circles
 from sklearn.metrics import adjusted_rand_score
-from sklearn.mixture import GaussianMixture
 
 import expfam_bregman as eb
 from benchmarks.harness import best_time, print_table
@@ -91,20 +90,6 @@ def memory():
             yield fresh.submit(million_cells, name, max_iter).result()
 
 
-def estimators():
-    for n in [200, 20_000, 2_000_000]:
-        X = make_blobs(n, 4, centers=3, cluster_std=3, random_state=0)[0]
-        for label, model, data in [
-            ("scikit-learn, diagonal, 1 start", GaussianMixture(3, covariance_type="diag"), X),
-            ("LatentBregman", eb.LatentBregman(3), X),
-            ("LatentBregman, bernoulli, 2 columns", eb.LatentBregman(3, "bernoulli"), X[:, :2]),
-            ("BoostedClustering", eb.BoostedClustering(3), X),
-        ]:
-            model.set_params(random_state=0)
-            fit, predict = (best_time(partial(m, data), 1)[0] for m in [model.fit, model.predict])
-            yield f"{n:,}", label, f"{fit:.2f}", f"{predict:.3f}", f"{model.score(data):.4f}"
-
-
 def boosting():
     apart = make_blobs(600, centers=[[0] * 5, [6, 0, 0, 0, 0]], random_state=0)
     rings = make_circles(600, noise=0.05, factor=0.4, random_state=0)
@@ -133,11 +118,11 @@ PARTS = {
         one_projection,
     ),
     "memory": (["10⁶ cells × 50", "seconds", "iterations", "residual", "peak GiB"], memory),
-    "estimators": (["rows", "estimator", "fit, s", "predict, s", "score"], estimators),
     "boosting": (["data", "least adjusted Rand index", "median"], boosting),
 }
 
 if __name__ == "__main__":
+    eb.amis(*latent_classes()[:2], random_state=0)  # Compiled code is loaded on first use.
     for part in sys.argv[1:] or PARTS:
         header, rows = PARTS[part]
         print_table(header, rows())

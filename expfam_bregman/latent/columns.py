@@ -69,7 +69,7 @@ class Discrete:
         position = np.interp(self.decode(codes), [self.levels[0], self.levels[-1]], [-1, 1])
         return _smooth_basis(self.basis, position, self.degree)
 
-    def log_width(self, numbers: Array) -> Array | float:
+    def log_width(self, numbers: Array, codes: Array) -> Array | float:
         """The logarithm of the extent, in the data's units, of one unit of the code."""
         return 0.0
 
@@ -85,10 +85,10 @@ class Binned(Discrete):
     def encode(self, codes: Array) -> None:
         codes[:] = np.where(np.isfinite(codes), bins(np.array(self.levels[1:-1]), codes), np.nan)
 
-    def log_width(self, numbers: Array) -> Array:
+    def log_width(self, numbers: Array, codes: Array) -> Array:
         edges = np.array(self.levels)
         inside = (numbers >= edges[0]) & (numbers <= edges[-1])
-        return np.where(inside, np.log(np.diff(edges))[bins(edges[1:-1], numbers)], np.inf)
+        return np.where(inside, np.log(np.diff(edges))[codes.astype(int)], np.inf)
 
 
 @dataclass(frozen=True)
@@ -120,8 +120,8 @@ class Continuous:
             return codes, codes * codes
         return _smooth_basis(self.basis, codes, self.degree)
 
-    def log_width(self, numbers: Array) -> Array | float:
-        if not self.bounded:
+    def log_width(self, numbers: Array, codes: Array) -> Array | float:
+        if not self.bounded or -1 < codes.min() <= codes.max() < 1:
             return float(np.log(self.scale))
         outside = np.abs(np.subtract(numbers, self.center, dtype=float)) > self.scale * (1 + 1e-9)
         return np.where(outside, np.inf, np.log(self.scale))
@@ -154,10 +154,10 @@ class Coder:
             )
         return codes.T
 
-    def log_volumes(self, rows: slice) -> Array | float:
+    def log_volumes(self, rows: slice, codes: Array) -> Array | float:
         """The logarithm of the volume, in the data's units, of one unit of all the codes."""
-        pairs = zip(self.columns, self.numbers, strict=True)
-        return sum(column.log_width(numbers[rows]) for column, numbers in pairs)
+        triples = zip(self.columns, self.numbers, codes.T, strict=True)
+        return sum(column.log_width(numbers[rows], own) for column, numbers, own in triples)
 
 
 def bins(cuts: Array, values: Array) -> Array:

@@ -257,11 +257,13 @@ class LatentBregman(DensityMixin, BaseEstimator):
     def _keep_histogram(self, table: Table, fit: Checked) -> None:
         rows = fit.problem.rows
         self._grid = table.joint_grid(fit.levels[0])
-        self._empirical = fit.problem.empirical
+        empirical = fit.problem.empirical
+        self._empirical = np.maximum(empirical, empirical[empirical > 0].min())
         heights = rows.density(fit.run.state.multipliers).sum(axis=1)
         # A clipped model is zero in places, even at some of the data.
         heights = np.maximum(heights, min(table.smoothing, 1e-6) * heights.mean())
-        self._heights = heights / (heights @ self._grid.weights)
+        with np.errstate(divide="ignore"):
+            self._log_heights = np.log(heights / (heights @ self._grid.weights))
 
     def _by_blocks(self, function: Callable[[Coder, slice], Array], coder: Coder) -> Array:
         return by_blocks(partial(function, coder), coder.shape, self.n_jobs)
@@ -279,10 +281,9 @@ class LatentBregman(DensityMixin, BaseEstimator):
         natural = self._natural(codes := coder.codes(rows))
         if self._grid is None:
             return scores.memberships(natural)
-        level = np.maximum(self._empirical, self._empirical[self._empirical > 0].min())
-        even = np.ones(len(natural))
-        p = project_backward(self._generator(), natural.T, level[self._grid.locate(codes)], even)
-        return np.abs(p) / (np.abs(p) @ even)[:, None]
+        level, even = self._empirical.take(self._grid.locate(codes)), np.ones(len(natural))
+        p = np.abs(project_backward(self._generator(), natural.T, level, even).T)
+        return (p / (even @ p)).T
 
     def _log_density(self, coder: Coder, rows: slice) -> Array:
         codes = coder.codes(rows)
@@ -290,9 +291,8 @@ class LatentBregman(DensityMixin, BaseEstimator):
             logs = scores.log_totals(self._natural(codes)) + self._basis().log_prior(codes)
             logs -= self._log_mass + np.log(len(self.weights_))
         else:
-            with np.errstate(divide="ignore"):
-                logs = np.log(self._heights[self._grid.locate(codes)])
-        return logs - coder.log_volumes(rows)
+            logs = self._log_heights.take(self._grid.locate(codes))
+        return logs - coder.log_volumes(rows, codes)
 
     def _profile(self, coder: Coder, weights: Array) -> None:
         mass = self._by_blocks(self._memberships, coder).T * weights

@@ -26,6 +26,10 @@ class Levels:
     nodes: Array
 
     @property
+    def size(self) -> int:
+        return len(self.nodes)
+
+    @property
     def weights(self) -> Array:
         return np.ones(len(self.nodes))
 
@@ -49,6 +53,10 @@ class Panels:
     open: tuple[bool, bool] = (False, False)
 
     @property
+    def size(self) -> int:
+        return self.order * (len(self.edges) - 1)
+
+    @property
     def nodes(self) -> Array:
         along = (_rule(self.order)[0] + 1) / 2
         return (self.edges[:-1, None] + np.outer(np.diff(self.edges), along)).ravel()
@@ -59,8 +67,9 @@ class Panels:
 
     def locate(self, values: Array) -> Array:
         """Bins are even, so arithmetic finds them."""
-        n, (low, high) = len(self.edges) - 1, self.edges[[0, -1]]
-        return np.clip((values - low) * (n / (high - low)), 0, n - 1).astype(np.intp)
+        n, low, high = len(self.edges) - 1, self.edges[0], self.edges[-1]
+        places = (values - low) * (n / (high - low))
+        return places.clip(0, n - 1, out=places).astype(np.intp)
 
     def refined(self) -> "Panels":
         """Half as many panels again, which are narrower and reach further past open ends."""
@@ -80,7 +89,7 @@ class Grid:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(len(axis.nodes) for axis in self.axes)
+        return tuple(axis.size for axis in self.axes)
 
     @property
     def size(self) -> int:
@@ -104,8 +113,11 @@ class Grid:
 
     def locate(self, points: Array) -> Array:
         """The cell nearest to each point. Continuous axes must be bins."""
-        places = [axis.locate(values) for axis, values in zip(self.axes, points.T, strict=True)]
-        return np.ravel_multi_index(places, self.shape)
+        cells = np.zeros(len(points), np.intp)
+        for axis, size, values in zip(self.axes, self.shape, points.T, strict=True):
+            cells *= size
+            cells += axis.locate(values)
+        return cells
 
     def masses(self, points: Array, weights: Array, bandwidths: Array) -> Array:
         """The weight in each cell, after Gaussian smoothing that reflects at the ends."""
