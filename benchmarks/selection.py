@@ -1,15 +1,17 @@
 """``select`` beside scikit-learn and StepMix, and how often it finds a simulated truth.
 
-python -m benchmarks.selection counts chile recovery
+python -m benchmarks.selection counts chile gaussians large recovery few
 """
 
 import sys
 import warnings
 from collections import Counter
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 import expfam_bregman as eb
 from benchmarks.harness import best_time, print_table
@@ -70,6 +72,79 @@ def chile() -> None:
     )
 
 
+def _blobs(n: int, d: int) -> np.ndarray:
+    rng = np.random.default_rng(2)
+    return rng.normal(size=(n, d)) + 1.5 * rng.normal(size=(3, d))[rng.integers(3, size=n)]
+
+
+def _mixed(n: int, repeats: int = 1) -> pd.DataFrame:
+    """Three groups in counts, costs, answers, whole years and scores."""
+    rng = np.random.default_rng(1)
+    z, columns = rng.integers(3, size=n), {}
+    for i in range(repeats):
+        columns[f"count {i}"] = rng.poisson(rng.permutation([2, 9, 20])[z])
+        columns[f"cost {i}"] = rng.gamma(3, rng.permutation([60, 400, 100])[z])
+        chances = rng.permutation([0.2, 0.6, 0.5])[z]
+        columns[f"answer {i}"] = np.where(rng.random(n) < chances, "yes", "no")
+        columns[f"age {i}"] = rng.normal(rng.permutation([40, 50, 65])[z], 8).round()
+        columns[f"score {i}"] = rng.normal(rng.permutation([-1, 0, 2])[z])
+    return pd.DataFrame(columns)
+
+
+def gaussians() -> None:
+    """The same 24 models on both sides. scikit-learn makes its default single start."""
+    from sklearn.mixture import GaussianMixture
+
+    def peer(X: np.ndarray) -> float:
+        kinds = product(range(1, 7), ["full", "tied", "diag", "spherical"])
+        models = (GaussianMixture(k, covariance_type=kind, random_state=0) for k, kind in kinds)
+        return min(model.fit(X).bic(X) for model in models)
+
+    def row(n: int, d: int) -> list[str]:
+        ours, s = best_time(partial(eb.select, X := _blobs(n, d), random_state=0))
+        theirs, bic = best_time(partial(peer, X))
+        reached = f"{s.table['bic'][0]:.1f}"
+        return [f"{n:,} × {d}", f"{ours:.2f} s", reached, f"{theirs:.2f} s", f"{bic:.1f}"]
+
+    eb.select(_blobs(200, 2), n_components=3)  # Loads the compiled kernels.
+    shapes = (200, 5), (20_000, 5), (2000, 60)
+    print_table(["table", "select", "BIC", "scikit-learn", "BIC"], (row(*s) for s in shapes))
+
+
+def large() -> None:
+    """The default search on tables of three groups, for which there is no peer."""
+    import dask.array as da
+
+    def row(name: str, X: Any) -> list[Any]:
+        seconds, s = best_time(partial(eb.select, X, random_state=0), repeats=1)
+        return [name, len(s.table), f"{seconds:.1f} s", f"{s.n_components} {s.table['family'][0]}"]
+
+    tables = {
+        f"mixed, {n:,} × {5 * r}": _mixed(n, r) for n, r in [(200, 1), (20_000, 1), (1000, 8)]
+    }
+    tables |= {f"Gaussian, {n:,} × 3": _blobs(n, 3) for n in (2_000_000, 200_000)}
+    tables["the same in 8 Dask chunks"] = da.from_array(_blobs(200_000, 3), (25_000, 3))
+    eb.select(_mixed(200), n_components=3)  # Loads the compiled kernels.
+    print_table(["table", "fits", "select", "chose"], (row(*pair) for pair in tables.items()))
+
+
+def few() -> None:
+    """How many of 40 small Gaussian tables get the right count, and would by BIC alone."""
+
+    def row(n: int, d: int, k: int) -> list[Any]:
+        right = np.zeros(2, int)
+        for seed in range(40):
+            X = np.random.default_rng(seed).normal(size=(n, d))
+            X[:, 0] += 6 * (np.arange(n) % k)
+            table = eb.select(X, n_components=range(1, 4), random_state=seed).table
+            rivals = table[table["status"].isin(["ok", "overfitted"])]
+            right += table["n_components"][[0, rivals["bic"].idxmin()]].to_numpy() == k
+        return [f"{n} × {d}", k, *right]
+
+    cases = product([(12, 1), (12, 2), (20, 2)], [1, 2])
+    print_table(["table", "groups", "select", "lowest BIC"], (row(*s, k) for s, k in cases))
+
+
 def simulate(family: str, k: int, rng: np.random.Generator, n: int = 2000) -> Any:
     z, scale = rng.choice(k, n, p=rng.dirichlet(np.full(k, 20))), rng.uniform(1, 2)
     match family:
@@ -114,6 +189,6 @@ def recovery() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for job in counts, chile, recovery:
+    for job in counts, chile, gaussians, large, recovery, few:
         if job.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             job()

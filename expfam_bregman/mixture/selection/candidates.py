@@ -60,7 +60,7 @@ def settings(family: Family) -> str:
         return ""
     values = [(f.name, getattr(family, f.name), f.default) for f in fields(family)]
     shown = [(name, value) for name, value, default in values if value != default]
-    return ", ".join(v if isinstance(v, str) else f"{name}={v:g}" for name, v in shown)
+    return ", ".join(v if isinstance(v, str) else f"{name}={v:.12g}" for name, v in shown)
 
 
 class Menu:
