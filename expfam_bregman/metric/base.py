@@ -21,7 +21,7 @@ from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.metric import pairs as pairing
 from expfam_bregman.metric.constraints import AT_LEAST, AT_MOST, EXACTLY, Constraints
 from expfam_bregman.metric.logdet import LogDetMatrix
-from expfam_bregman.metric.rows import differences, rows_of
+from expfam_bregman.metric.rows import differences, distances, mapped, rows_of
 from expfam_bregman.metric.solver import Learner, Stopping, learn
 
 MAX_FEATURES = 5000
@@ -109,14 +109,17 @@ class PairLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def transform(self, X: Matrix) -> Array:
         """X·``components_``ᵀ, of shape (n, d), in which the learned distance is Euclidean."""
         check_is_fitted(self, "components_")
-        return self._validate(X, reset=False) @ self.components_.T
+        rows, matrix = self._validate(X, False, None), np.ascontiguousarray(self.components_.T)
+        out, is_finite = mapped(rows, matrix)
+        if not is_finite:
+            self._validate(X, reset=False)
+        return out
 
     def pair_distance(self, pairs: ArrayLike, *, X: Matrix | None = None) -> Array:
         """The learned distance, not squared, of pairs given as for ``fit_pairs``."""
         check_is_fitted(self, "components_")
         X, pairs = self._validate_pairs(pairs, X, reset=False)
-        mapped = (moves @ self.components_.T for moves in differences(X, pairs))
-        return np.concatenate([np.linalg.norm(moves, axis=1) for moves in mapped])
+        return distances(X, pairs, np.ascontiguousarray(self.components_.T))
 
     @property
     def metric_(self) -> Array:
@@ -131,6 +134,7 @@ class PairLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def _problem(self, X: Matrix, constraints: Constraints) -> Problem:
         """How to solve for ``constraints``, which are in the coordinates of the prior."""
 
+    @serial_blas()
     def _fit_relations(
         self, X: Matrix, pairs: Array, relations: Array, bounds: ArrayLike | None
     ) -> Self:
@@ -146,6 +150,7 @@ class PairLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self.bounds_ = limits
         return self._solve(X, pairs, relations, np.where(relations == AT_MOST, *limits), prior)
 
+    @serial_blas()  # Idle BLAS threads spin for a while, which would slow the sweeps.
     def _solve(
         self,
         X: Matrix,
@@ -161,7 +166,7 @@ class PairLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         start, basis, axes, gamma = self._problem(X, constraints)
         constraints.require_attainable(hard=gamma == np.inf)
         constraints = constraints.in_basis(basis)
-        with serial_blas(), Progress(type(self).__name__, self.verbose) as progress:
+        with Progress(type(self).__name__, self.verbose) as progress:
             solution = learn(start, constraints, gamma, Stopping(tol, max_iter, progress))
         root = solution.matrix.root()
         slack = gamma * constraints.penalty(root, start.scalar) if gamma < np.inf else 0.0
@@ -179,8 +184,10 @@ class PairLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def _checked_gamma(self) -> float:
         return check_number(self.gamma, "gamma", Interval(0.0, closed_high=True))
 
-    def _validate(self, X: Matrix, reset: bool) -> Matrix:
-        X = read_matrix(self, X, reset=reset, accept_sparse=True, dtype=[float, "f4"])
+    def _validate(self, X: Matrix, reset: bool, domain: Interval | None = REALS) -> Matrix:
+        X = read_matrix(
+            self, X, reset=reset, domain=domain, accept_sparse=True, dtype=[float, "f4"]
+        )
         if X.shape[1] > MAX_FEATURES:
             raise ValueError(
                 f"{type(self).__name__} learns a d × d matrix and takes at most {MAX_FEATURES} "
@@ -200,10 +207,8 @@ class PairLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
                     f"X, with shape (m, 2). Got shape {points.shape} and no X."
                 )
             require_within(points, REALS, "pairs")
-            X, pairs = (
-                points.reshape(-1, points.shape[2]),
-                np.arange(2 * len(points)).reshape(-1, 2),
-            )
+            X = self._validate(points.reshape(-1, points.shape[2]), reset, None)
+            return X, np.arange(X.shape[0]).reshape(-1, 2)
         X = self._validate(X, reset)
         return X, pairing.check_indices(pairs, X.shape[0])
 

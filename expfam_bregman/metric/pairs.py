@@ -31,15 +31,17 @@ def class_codes(y: ArrayLike, n_rows: int) -> Array:
 
 def draw_pairs(codes: Array, n_pairs: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """Up to ``n_pairs`` different pairs, half within classes, and whether each is within one."""
-    rows = np.argsort(codes, kind="stable")[np.count_nonzero(codes < 0) :]
-    codes = codes[rows]
-    counts = np.bincount(codes)
+    # NumPy sorts short integers by radix, in linear time.
+    order = np.argsort(codes.astype(np.min_scalar_type(-codes.max() - 1)), kind="stable")
+    rows = order[np.count_nonzero(codes < 0) :]
+    counts = np.bincount(codes + 1)[1:]
+    codes = np.repeat(np.arange(len(counts)), counts)
     firsts = np.cumsum(counts) - counts
 
     a = rng.integers(len(rows), size=n_pairs - n_pairs // 2)
     first, count = firsts[codes[a]], counts[codes[a]]
     drawn = [np.c_[a, (first + count + rng.integers(len(rows) - count)) % len(rows)]]
-    if (in_company := np.flatnonzero(counts[codes] > 1)).size:
+    if (in_company := np.flatnonzero(np.repeat(counts > 1, counts))).size:
         a = rng.choice(in_company, size=n_pairs // 2)
         first, count = firsts[codes[a]], counts[codes[a]]
         drawn.append(np.c_[a, first + (a - first + rng.integers(1, count)) % count])
@@ -68,8 +70,8 @@ def check_indices(pairs: ArrayLike, n_rows: int) -> Array:
         raise ValueError(f"pairs must have shape (m, 2), with m ≥ 1; got {indices.shape}.")
     if indices.dtype.kind not in "iu":
         raise ValueError(f"pairs must hold integer row numbers of X, got {indices.dtype}.")
-    if (outside := ((indices < 0) | (indices >= n_rows)).any(axis=1)).any():
-        k = np.argmax(outside)
+    if indices.min() < 0 or indices.max() >= n_rows:
+        k = np.argmax((indices < 0) | (indices >= n_rows)) // 2
         raise ValueError(f"Pair {k} is {indices[k].tolist()}, but X has rows 0 to {n_rows - 1}.")
     return indices
 

@@ -6,13 +6,18 @@ import numpy as np
 from scipy import sparse
 
 from expfam_bregman._types import Array, Matrix
+from expfam_bregman.engine.threads import ordered_map
 
 _CELLS = 1 << 16
 
 
 def rows_of(X: Matrix, which: Array | slice) -> Array:
     """Some rows, dense and in double precision."""
-    rows = X[which]
+    rows = (
+        X[which]
+        if isinstance(which, slice) or sparse.issparse(X) or not X.flags.c_contiguous
+        else X.take(which, axis=0)
+    )
     return np.asarray(rows.toarray() if sparse.issparse(rows) else rows, dtype=float)
 
 
@@ -27,6 +32,30 @@ def differences(X: Matrix, pairs: Array) -> Iterator[Array]:
     """The first row of each pair minus the second, in blocks."""
     for span in _spans(len(pairs), X.shape[1]):
         yield difference(rows_of(X, pairs[span, 0]), rows_of(X, pairs[span, 1]))
+
+
+def mapped(X: Matrix, matrix: Array) -> tuple[Array, bool]:
+    """X @ matrix, and whether X is surely finite, which is cheap to see while in the cache."""
+    if sparse.issparse(X):
+        return X @ matrix, bool(np.isfinite(np.einsum("i->", X.data)))
+    out = np.empty((len(X), matrix.shape[1]))
+
+    def fill(span: slice) -> bool:
+        with np.errstate(all="ignore"):
+            np.matmul(X[span], matrix, out=out[span])
+            return bool(np.isfinite(np.einsum("ij->", X[span])))
+
+    return out, all(list(ordered_map(fill, _spans(len(X), X.shape[1], 4 * _CELLS))))
+
+
+def distances(X: Matrix, pairs: Array, matrix: Array) -> Array:
+    """The length of each pair's difference times ``matrix``."""
+
+    def lengths(span: slice) -> Array:
+        moves = (rows_of(X, pairs[span, 0]) - rows_of(X, pairs[span, 1])) @ matrix
+        return np.sqrt(np.einsum("ij,ij->i", moves, moves))
+
+    return np.concatenate(list(ordered_map(lengths, _spans(len(pairs), X.shape[1], 2 * _CELLS))))
 
 
 def principal_axes(
@@ -48,6 +77,6 @@ def principal_axes(
     return values[:rank], axes[:rank].T
 
 
-def _spans(n_rows: int, width: int) -> Iterator[slice]:
-    step = max(_CELLS // width, width)
+def _spans(n_rows: int, width: int, cells: int = _CELLS) -> Iterator[slice]:
+    step = max(cells // width, width)
     return (slice(first, first + step) for first in range(0, n_rows, step))

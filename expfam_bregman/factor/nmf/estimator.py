@@ -21,7 +21,7 @@ from expfam_bregman.factor import inputs
 from expfam_bregman.factor.nmf import start
 from expfam_bregman.factor.nmf.blocks import split
 from expfam_bregman.factor.nmf.losses import Penalty
-from expfam_bregman.factor.nmf.shortcuts import choose_loss
+from expfam_bregman.factor.nmf.shortcuts import ItakuraSaitoLoss, choose_loss
 from expfam_bregman.factor.nmf.solver import Alternation, Factors, Side, levelled_off
 
 _RANDOM_STARTS = 4
@@ -115,12 +115,12 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
     def fit(self, X: Matrix, y: Any = None) -> Self:
         """Factorise X (n, d)."""
-        self._fit(X)
+        self._fit(X, for_codes=False)
         return self
 
     def fit_transform(self, X: Matrix, y: Any = None) -> Array:
         """Factorise X (n, d) and return W (n, k), the same as ``transform(X)``."""
-        return self._fit(X)
+        return self._fit(X, for_codes=True)
 
     def transform(self, X: Matrix) -> Array:
         """The best W (n, k) for ``components_``. Columns that no component uses are ignored."""
@@ -143,7 +143,7 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             raise ValueError(f"Expected codes with {k} columns, got {codes.shape[1]}.")
         return codes @ self.components_
 
-    def _fit(self, X: Matrix) -> Array:
+    def _fit(self, X: Matrix, for_codes: bool) -> Array:
         k, max_iter = check_count(self.n_components, "n_components"), self.max_iter
         tol = _TOL if self.tol == "auto" else check_number(self.tol, "tol")
         check_count(max_iter, "max_iter")
@@ -176,7 +176,7 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             jobs = zip(inits, as_generator(self.random_state).spawn(len(inits)), strict=True)
             run, _ = restart(solve, jobs, n_jobs=self.n_jobs)
             basis, fitted = _tidy(run.state, margins.columns > 0, normalise=not rows.penalty)
-            codes, self.anchors_ = rows.encode_fitted(basis, fitted)
+            codes, self.anchors_ = rows.encode_fitted(basis, fitted, for_codes)
             objective = rows.improve(codes, basis, True)[0] + columns.penalty.total(basis)
 
         self.divergence_, self.components_ = chosen, np.ascontiguousarray(basis.T)
@@ -227,7 +227,8 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             products = solver.rows.times, solver.columns.times
             if margins.amended or solver.rows.kind.cost > 1:
                 products = margins.X.dot, margins.X.T.dot
-            factors = start.spectral_start(margins, products, k, rng)
+            relative = solver.rows.kind is ItakuraSaitoLoss
+            factors = start.spectral_start(margins, products, k, rng, relative)
         return start.inside_domain(*factors, solver.rows.generator.domain.high)
 
     @property

@@ -76,24 +76,23 @@ def stored_means(indptr: Array, indices: Array, codes: Array, basis: Array, out:
 
 @kernel
 def stored_product(indptr: Array, indices: Array, values: Array, basis: Array, out: Array) -> None:
-    """Fill ``out`` with the sparse matrix of ``values`` times ``basis``."""
+    """Fill ``out`` with the sparse matrix of ``values`` times ``basis``. Indices are sorted."""
     (d, k), line = basis.shape, aligned(1, LANES)
-    # A load may run past its row, so the last few rows are read from a copy with room behind it.
-    safe = np.uint64(max(d - LANES, 0))
-    last = np.zeros((2 * LANES, k))
-    for j in range(safe, d):
-        for c in range(k):
-            last[j - np.int64(safe), c] = basis[j, c]
+    safe = d - LANES // k - 1  # A load runs past its row, so the last few rows are read singly.
     for i in range(len(out)):
+        end = last = np.int64(indptr[i + 1])
+        while end > np.int64(indptr[i]) and indices[end - 1] >= safe:
+            end -= 1
         for part in range(-(-k // LANES)):
             total = spread(0.0)
-            for p in range(indptr[i], indptr[i + 1]):
-                j = indices[p]
-                row = load(basis[j], part) if j < safe else load(last[j - safe], part)
-                total = total + spread(values[p]) * row
+            for p in range(indptr[i], np.uint64(end)):
+                total = total + spread(values[p]) * load(basis[indices[p]], part)
             store(line, 0, total)
             for c in range(min(LANES, k - part * LANES)):
                 out[i, part * LANES + c] = line[0, c]
+        for p in range(end, last):
+            for c in range(k):
+                out[i, c] += values[p] * basis[indices[p], c]
 
 
 @kernel

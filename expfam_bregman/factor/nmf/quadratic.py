@@ -7,6 +7,7 @@ from expfam_bregman.engine.jit import kernel
 
 # This share of the diagonal is added to it, which settles directions that the data leave open.
 _RIDGE = 1e-11
+_SOLVED = 1e-13  # A gradient this small, against the terms that formed it, is rounding.
 
 
 @kernel
@@ -20,9 +21,13 @@ def bounded_steps(hessians: Array, gradients: Array, room: Array, steps: Array) 
     slope, move, factor = np.empty(k), np.empty(k), np.empty((k, k))
     free = np.empty(k, np.uint64)
     for i in range(n):
-        hessian, step, space = hessians[min(i, len(hessians) - 1)], steps[i], room[i]
+        which, solved = min(i, len(hessians) - 1), True
         for c in range(k):
-            slope[c] = gradients[i, c]
+            slope[c], noise = gradients[i, c], _SOLVED * hessians[which, c, c] * room[i, c]
+            solved &= (slope[c] >= -noise) & ((slope[c] <= noise) | (room[i, c] == 0))
+        if solved:
+            continue
+        hessian, step, space = hessians[which], steps[i], room[i]
         for _ in range(k + 2):
             # Coordinate sweeps are cheap and find most of the active bounds.
             for _ in range(3):

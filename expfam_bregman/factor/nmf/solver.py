@@ -66,12 +66,16 @@ class Side:
         loss = self.loss(basis)
         return self._joined(lambda part: _encode(loss, part[1], anchors))
 
-    def encode_fitted(self, basis: Array, fitted: Array) -> tuple[Array, Array]:
+    def encode_fitted(self, basis: Array, fitted: Array, exactly: bool) -> tuple[Array, Array]:
         """``encode`` for the rows that the basis was fitted to, and the anchors that it took.
 
         Most divergences are not convex in the mean, so a fresh start may end above the ``fitted``
         code. The codes that are missed by most become anchors, and later calls find them too.
+        Unless the codes must be ``exactly`` those, any with the same loss will do.
         """
+        if self.kind.convex and self.kind.warm_up and not exactly:
+            loss = self.loss(basis)
+            return self._joined(lambda part: loss.descend(part[1], fitted[part[0]])), fitted[:0]
         codes = self.encode(basis, fitted[:0])
         if self.kind.convex:
             return codes, fitted[:0]

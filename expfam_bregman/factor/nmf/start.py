@@ -55,19 +55,28 @@ def random_start(margins: Margins, k: int, rng: np.random.Generator) -> tuple[Ar
 
 
 def spectral_start(
-    margins: Margins, products: tuple[Product, Product], k: int, rng: np.random.Generator
+    margins: Margins,
+    products: tuple[Product, Product],
+    k: int,
+    rng: np.random.Generator,
+    relative: bool,
 ) -> tuple[Array, Array]:
     """The larger non-negative half of each singular pair, as in NNDSVD, blended with noise.
 
-    The ``products`` multiply by ``margins.X`` and by its transpose.
+    The ``products`` multiply by ``margins.X`` and by its transpose. If the loss sees only
+    ``relative`` errors, the rows and columns are first brought to equal means.
     """
     left, right = random_start(margins, k, rng)
     if not margins.mean:
         return left, right
     times, transposed_times = products
+    a, b = (means[:, None] / margins.mean for means in (margins.rows, margins.columns))
+    if relative:
+        a, b = np.where(a > 0, a, 1.0), np.where(b > 0, b, 1.0)
+        products = lambda V: times(V / b) / a, lambda U: transposed_times(U / a) / b
     U, s, V = leading_triplets(
-        lambda V: times(V / margins.mean),
-        lambda U: transposed_times(U) / margins.mean,
+        lambda V: products[0](V / margins.mean),
+        lambda U: products[1](U) / margins.mean,
         margins.X.shape,
         k,
         rng,
@@ -77,6 +86,7 @@ def spectral_start(
     upright = up[0] * up[1] >= down[0] * down[1]
     norms = np.where(upright, up, down).clip(np.finfo(float).eps)
     sizes = np.where(upright, 1.0, -1.0) * np.sqrt(margins.mean * s * norms[0] * norms[1])
+    U, V = (U * a, V * b) if relative else (U, V)
     for factor, vectors, norm in zip((left, right), (U, V), norms, strict=True):
         factor *= _BLEND
         factor[:, : len(s)] += np.maximum(vectors * ((1 - _BLEND) * sizes / norm), 0.0)
