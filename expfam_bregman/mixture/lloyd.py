@@ -68,7 +68,7 @@ class PrunedPasses(Passes):
         super().__init__(table)
         n = table.source.n_rows
         self._updates = n >= max(1024, 32 * k)  # Few rows are quicker to sum afresh.
-        # The drift costs about as much as scoring 8·k rows, and memory for k² numbers.
+        # The drift costs about as much as scoring 8·k rows.
         bounded = self._updates and not table.is_sparse and n >= 4096 and 1 < k <= 1024
         self.labels = np.empty(n, np.int32)
         self._bounds = np.zeros((min(n, _BOUNDED_ROWS) if bounded else 0, 2), np.float32)
@@ -78,7 +78,9 @@ class PrunedPasses(Passes):
         source, pooled = self.table.source, self.table.generator.shift_invariant
         if self._last is not None:
             old, old_sums, peaks = self._last
-            drift = cells.drift(old, self._reach(len(peaks))) if len(self._bounds) else None
+            drift = None
+            if len(self._bounds):
+                drift = cells.drift(old, self._reach(len(peaks)), source.n_jobs)
             sums = source.total(partial(self._assign, cells, drift))
             if accumulate(sums, old_sums, peaks, pooled, CANCELLATION):
                 self._last = cells, sums, peaks

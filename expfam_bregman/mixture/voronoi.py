@@ -4,7 +4,7 @@ D(x, c) = φ(x) − φ(c) − ∇φ(c)·(x − c), and φ(x) is the same for eve
 score, is affine in x, so the cells of every divergence are polyhedra and one kernel finds them.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from expfam_bregman.engine.blocks import Block, spans
 from expfam_bregman.engine.jit import frozen
 from expfam_bregman.engine.lanes import DOUBLE_WIDTH, aligned
 from expfam_bregman.engine.nearest import GROUP, compressed, dense, euclid, planes
+from expfam_bregman.engine.threads import ordered_map
 
 _TIE = 1e-10  # Divergences this close, relatively, are equal as far as `Points` can tell.
 _CELLS = 1 << 18
@@ -93,12 +94,17 @@ class Cells:
         compressed.lay_out(*self._exact, *filled)
         return *filled, k
 
-    def drift(self, old: "Cells", reach: Array) -> Array:
+    @np.errstate(all="ignore")
+    def drift(self, old: "Cells", reach: Array, n_jobs: int | None) -> Array:
         """The table that carries bounds over from ``old``. Most rows lie within ``reach``."""
         table = np.empty((len(reach), 5), np.float32)
         table[:, 3] = reach
         both = self.centers, *self._planes[:3], old.centers, *old._planes[:3]
-        return table if planes.drift_table(*both, table) else _NO_DRIFT
+        fill = partial(planes.drift_table, *both, self._planes[1] - old._planes[1], table)
+        filled = ordered_map(
+            lambda span: fill(span.start, span.stop), spans(len(reach), 64), n_jobs
+        )
+        return table if all(list(filled)) else _NO_DRIFT
 
     def assign(
         self,

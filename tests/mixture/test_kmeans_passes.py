@@ -94,3 +94,13 @@ def test_labels_at_every_width_with_ties_and_walls(name, d, k, form):
     oversteps = np.where(np.isin(centers, [0, 1][: 1 + (name == "bernoulli")]), 1, 0)
     beyond = (oversteps * np.abs(X[:, None] - centers)).sum(axis=2)[~finite]
     np.testing.assert_array_equal(beyond[np.arange(len(beyond)), labels[~finite]], beyond.min(1))
+
+
+def test_pruning_with_many_centres_changes_no_label():
+    X = np.random.default_rng(0).gamma(2, size=(6000, 6))
+    table = Table.of(Source.of(Block(X), 2000), eb.divergence("kl").generator, np.zeros(6), False)
+    pruned, cells = PrunedPasses(table, 150), Cells(table.generator, X[:150])
+    for _ in range(25):
+        sums = pruned.sums(cells)
+        np.testing.assert_array_equal(pruned.labels, cells.labels(Block(X)))
+        cells = Cells(table.generator, sums[:, :-2] / sums[:, -1:], units=cells.units)

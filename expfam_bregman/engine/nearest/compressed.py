@@ -84,7 +84,7 @@ def lowest(
             continue
         rivals = if_less(spread(ceiling), floors, zero, labels)
         rivals = if_less(spread(ceiling), seconds, rivals, spread(2.0 * k))
-        found[i] = min(np.int64(lanes.total(rivals)) - k, k)
+        found[i] = min(int(lanes.total(rivals)) - k, k)
     return found
 
 

@@ -88,10 +88,10 @@ def _average(X: Array, weights: Array, labels: Array, means: Array, masses: Arra
     for j in range(k):
         masses[j] = 0.0
     for i in range(len(X)):
-        j = np.uint32(labels[i])
-        masses[j] += weights[i]
+        own = np.uint32(labels[i])
+        masses[own] += weights[i]
         for c in range(d):
-            sums[j, c] += weights[i] * (X[i, c] - means[j, c])
+            sums[own, c] += weights[i] * (X[i, c] - means[own, c])
     for j in range(k):
         for c in range(d if masses[j] > 0 else 0):
             means[j, c] += sums[j, c] / masses[j]

@@ -4,7 +4,8 @@ import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.jit import kernel
-from expfam_bregman.engine.nearest import DOUBLE, DOWN, FAR, SINGLE, UP
+from expfam_bregman.engine.lanes import DOUBLE_WIDTH, if_less, least, load, spread
+from expfam_bregman.engine.nearest import DOUBLE, DOWN, FAR, SINGLE, UP, helper
 
 
 @kernel
@@ -104,46 +105,64 @@ def drift_table(
     old_frame: Array,
     old_slopes: Array,
     old_levels: Array,
+    turns: Array,
     drift: Array,
+    first: int,
+    stop: int,
 ) -> bool:
     """How far the lead of a row in each group can have shrunk, by Cauchy-Schwarz.
 
-    The planes are those of ``scale_planes``, in the same units. The columns of ``drift`` are the
-    centre's step, the loss of lead at the centre, the further loss for each unit of radius, a
-    radius, and the lead that rows within it keep over the distant rivals, whose drift then does
-    not count. The radius comes in and the rest is filled. The result says whether all is finite.
+    The planes are those of ``scale_planes``, in the same units, and ``turns`` is the change in the
+    slopes. The columns of ``drift`` are the centre's step, the loss of lead at the centre, the
+    further loss for each unit of radius, a radius, and the lead that rows within it keep over the
+    distant rivals, whose drift then does not count. The radius comes in, and the rest is filled
+    from ``first`` to ``stop``. The result says whether all is finite.
     """
-    k, d = centers.shape
-    here, there, turns = np.empty((k, d)), np.empty((k, d)), np.empty((k, d))
-    for j in range(k):
-        square = 0.0
+    (k, d), count = centers.shape, stop - first
+    here, there = np.empty((count, d)), np.empty((count, d))
+    for t in range(count):
+        a, square = first + t, 0.0
         for c in range(d):
-            here[j, c] = (centers[j, c] - frame[0, c]) * frame[1, c]
-            there[j, c] = (centers[j, c] - old_frame[0, c]) * frame[1, c]
-            turns[j, c] = slopes[j, c] - old_slopes[j, c]
-            step = (centers[j, c] - old_centers[j, c]) * frame[1, c]
-            square += step * step
-        drift[j, 0] = np.sqrt(square)
-    # Entry (a, j) of the first two is what score j falls short of its level at the new centre a.
+            here[t, c] = (centers[a, c] - frame[0, c]) * frame[1, c]
+            there[t, c] = (centers[a, c] - old_frame[0, c]) * frame[1, c]
+            square += ((centers[a, c] - old_centers[a, c]) * frame[1, c]) ** 2
+        drift[a, 0] = np.sqrt(square)
+    # Entry (t, j) is what score j falls short of its level at a new centre.
     after, before = here @ slopes.T, there @ old_slopes.T
-    tilts, twists = slopes @ slopes.T, turns @ turns.T
-    check = 0.0
-    for a in range(k):
-        reach, loss, turn, floor = np.float64(drift[a, 3]), -FAR, 0.0, FAR
-        own, old_own = levels[0, a] - after[a, a], old_levels[0, a] - before[a, a]
+    tilts, twists = slopes[first:stop] @ slopes.T, turns[first:stop] @ turns.T
+    own_tilts, own_twists, errors, check = np.empty(k), np.empty(k), np.empty(k), 0.0
+    for j in range(k):
+        tilt, twist = 0.0, 0.0
+        for c in range(d):
+            tilt, twist = tilt + slopes[j, c] ** 2, twist + turns[j, c] ** 2
+        own_tilts[j], own_twists[j] = tilt * (1 + 1e-10), twist * (1 + 1e-10)
+        errors[j] = 2 * (levels[1, j] + old_levels[1, j])
+    # For each rival: the floor, and less the loss and the turn, so that a minimum finds all three.
+    limits = np.zeros((3, k + -k % DOUBLE_WIDTH))
+    for j in range(k, limits.shape[1]):
+        limits[0, j] = limits[1, j] = FAR
+    for t in range(count):
+        a = first + t
+        reach = np.float64(drift[a, 3])
+        own, old_own = levels[0, a] - after[t, a], old_levels[0, a] - before[t, a]
         for j in range(k):
-            score, old = levels[0, j] - after[a, j], old_levels[0, j] - before[a, j]
-            check += score + old
-            if j == a:
-                continue
-            errors = levels[1, a] + old_levels[1, a] + levels[1, j] + old_levels[1, j]
-            lead = score - own - 2 * errors
-            tilt = (tilts[a, a] + tilts[j, j]) * (1 + 1e-10) - 2 * tilts[a, j]
-            if lead > 0 and tilt * reach * reach < 0.64 * lead * lead:
-                floor = min(floor, lead - np.sqrt(tilt) * reach)
-            else:
-                loss = max(loss, old - old_own - lead)
-                turn = max(turn, (twists[a, a] + twists[j, j]) * (1 + 1e-10) - 2 * twists[a, j])
+            lead = levels[0, j] - after[t, j] - own - errors[a] - errors[j]
+            loss = old_levels[0, j] - before[t, j] - old_own - lead
+            sway = np.sqrt(abs(own_tilts[a] + own_tilts[j] - 2 * tilts[t, j])) * reach
+            distant, twist = sway < 0.8 * lead, own_twists[a] + own_twists[j] - 2 * twists[t, j]
+            limits[0, j] = lead - sway if distant else FAR
+            limits[1, j], limits[2, j] = FAR if distant else -loss, 0.0 if distant else -twist
+            check += loss
+        limits[0, a], limits[1, a], limits[2, a] = FAR, FAR, 0.0
+        floor, loss, turn = _least(limits, 0), -_least(limits, 1), -_least(limits, 2)
         drift[a, 1], drift[a, 2] = loss + 4 * SINGLE * abs(loss), np.sqrt(turn) * UP
         drift[a, 3], drift[a, 4] = reach if floor < FAR else FAR, floor * DOWN
     return abs(check) < np.inf
+
+
+@helper
+def _least(table: Array, row: int) -> float:
+    n_lines, lowest = table.shape[1] // DOUBLE_WIDTH, spread(np.inf)
+    for line in range(row * n_lines, (row + 1) * n_lines):
+        lowest = if_less(load(table, line), lowest, load(table, line), lowest)
+    return least(lowest)
