@@ -161,8 +161,8 @@ def _screen(
     share, fetched = 1 + WIDTH * GROUP // len(screen) if d > 2 * _NARROW else 0, 0
     for j in range(0, len(screen), GROUP):
         for t in range(fetched, min(fetched + share, len(coming))):
-            for c in range(0, d, 64 // X.itemsize):
-                lanes.prefetch(X, coming[np.uint64(t)] * d + c)
+            for c in range(0, d + 64 // X.itemsize - 1, 64 // X.itemsize):
+                lanes.prefetch(X, coming[np.uint64(t)] * d + min(c, d - 1))
         fetched += share
         s0 = s1 = s2 = s3 = spread(_ZERO)
         for c in range(d):
