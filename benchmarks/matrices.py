@@ -1,13 +1,16 @@
 """Every operation of NMF, co-clustering, the metric learners and the matrix divergences, beside
 scikit-learn or plain NumPy.
 
-Run ``python -m benchmarks.matrices [rows ...] [nmf] [cocluster] [metric] [divergences]``. A fit
-also prints the objective that each side reached.
+Run ``python -m benchmarks.matrices [rows ...] [nmf] [cocluster] [metric] [divergences]
+[storage]``. Storage is beside pickle. A fit also prints the objective that each side reached.
 """
 
+import pickle
 import sys
 import warnings
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from scipy import sparse
@@ -19,6 +22,7 @@ import expfam_bregman as eb
 from benchmarks.factor import information_lost, noisy
 from benchmarks.harness import best_time, print_table
 from expfam_bregman.factor.inputs import as_dense
+from expfam_bregman.files import atomic_write
 
 K = 3
 # On more rows than this, the other side of a fit is stopped early, which flatters it.
@@ -118,17 +122,20 @@ def approximation_jobs(model, X, blocks):
 
 
 def plain_learn(X, pairs, similar, bounds, sweeps, von_neumann):
-    """Bregman's projections at γ = 1, with a single eigendecomposition in each of von Neumann's."""
-    moves, A = as_dense(X[pairs[:, 0]] - X[pairs[:, 1]]), np.eye(X.shape[1])
+    """Bregman's projections at γ = 1. Von Neumann's take one damped step each, in log A."""
+    moves, A = as_dense(X[pairs[:, 0]] - X[pairs[:, 1]]), np.eye(X.shape[1]) * (not von_neumann)
     multipliers = np.zeros(len(pairs))
     for k in np.tile(np.flatnonzero(moves.any(axis=1)), sweeps):
-        v, bound, sign = moves[k], bounds[1 - similar[k]], 2 * similar[k] - 1
-        w = np.linalg.eigh(A)[1].T @ v if von_neumann else A @ v
-        p = v @ A @ v if von_neumann else v @ w
-        t = sign * max(sign * (1 / bound - multipliers[k] - 1 / p) / 2, -sign * multipliers[k])
+        v, y, bound, sign = moves[k], multipliers[k], bounds[1 - similar[k]], 2 * similar[k] - 1
+        if von_neumann:
+            logs, axes = np.linalg.eigh(A)
+            t = (np.log((v @ axes) ** 2 @ np.exp(logs) / bound) - y) / (1 + v @ v)
+        else:
+            p = v @ (w := A @ v)
+            t = (1 / bound - y - 1 / p) / 2
+        t = sign * max(sign * t, -sign * y)
         multipliers[k] += t
-        w = A @ v if von_neumann else w
-        A -= t / (1 + t * p) * np.outer(w, w)
+        A -= t * np.outer(v, v) if von_neumann else t / (1 + t * p) * np.outer(w, w)
     return A
 
 
@@ -209,6 +216,25 @@ def divergence_jobs(n):
     )
 
 
+def storage_jobs(n):
+    X = counts(n)["dense"]
+    models = {
+        "NMF": eb.BregmanNMF(K, random_state=0).fit(X[:5000]),
+        "co-clustering": eb.BregmanCoclustering(K, n_init=1, random_state=0).fit(X),
+        "ITML": eb.ITML(random_state=0).fit(X, X.argmax(axis=1)),
+    }
+    with TemporaryDirectory() as folder:
+        file, pickled = Path(folder, "model.json"), Path(folder, "model.pickle")
+        for name, model in models.items():
+            yield "save", name, partial(eb.save, model, file), partial(_pickle, model, pickled)
+            yield "load", name, partial(eb.load, file), lambda: pickle.loads(pickled.read_bytes())
+
+
+def _pickle(model, path):
+    with atomic_write(path) as stream:
+        pickle.dump(model, stream)
+
+
 def rows(n, jobs):
     for operation, case, *sides in jobs(n):
         (own, ours), (peer, theirs) = (best_time(job, 7, 0.3) for job in sides)
@@ -226,6 +252,7 @@ if __name__ == "__main__":
         "cocluster": cocluster_jobs,
         "metric": metric_jobs,
         "divergences": divergence_jobs,
+        "storage": storage_jobs,
     }
     sizes = [int(word) for word in sys.argv[1:] if word.isdigit()] or [200, 20_000, 2_000_000]
     parts = [known[word] for word in sys.argv[1:] if word in known] or known.values()

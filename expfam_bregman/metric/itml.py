@@ -11,7 +11,7 @@ from expfam_bregman.convex.multivariate import Quadratic
 from expfam_bregman.engine.checks import check_choice
 from expfam_bregman.metric.base import PairLearner, Problem, logdet_problem
 from expfam_bregman.metric.constraints import Constraints
-from expfam_bregman.metric.rows import principal_axes
+from expfam_bregman.metric.rows import extremes, principal_axes
 
 
 class ITML(PairLearner):
@@ -93,8 +93,7 @@ class ITML(PairLearner):
 
 def _equal_ranges(X: Matrix) -> tuple[Array, Array]:
     """Factors of product one that give every column the same range, and which columns vary."""
-    ends = [X.min(axis=0), X.max(axis=0)]
-    low, high = np.array([e.toarray().ravel() if sparse.issparse(e) else e for e in ends], float)
+    low, high = extremes(X)
     # A column that varies in its last digits alone is constant: do not magnify its rounding.
     varies = high - low > 4 * np.finfo(X.dtype).eps * np.abs(high)
     scales = np.ones(len(low))

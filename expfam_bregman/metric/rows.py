@@ -13,12 +13,11 @@ _CELLS = 1 << 16
 
 def rows_of(X: Matrix, which: Array | slice) -> Array:
     """Some rows, dense and in double precision."""
-    rows = (
-        X[which]
-        if isinstance(which, slice) or sparse.issparse(X) or not X.flags.c_contiguous
-        else X.take(which, axis=0)
-    )
-    return np.asarray(rows.toarray() if sparse.issparse(rows) else rows, dtype=float)
+    if sparse.issparse(X):
+        return X[which].toarray().astype(float, copy=False)
+    # ``take`` is quicker than indexing, but would copy all of an array in another order.
+    by_take = X.flags.c_contiguous and not isinstance(which, slice)
+    return np.asarray(X.take(which, axis=0) if by_take else X[which], dtype=float)
 
 
 def difference(x: Array, y: Array) -> Array:
@@ -56,6 +55,21 @@ def distances(X: Matrix, pairs: Array, matrix: Array) -> Array:
         return np.sqrt(np.einsum("ij,ij->i", moves, moves))
 
     return np.concatenate(list(ordered_map(lengths, _spans(len(pairs), X.shape[1], 2 * _CELLS))))
+
+
+def extremes(X: Matrix) -> tuple[Array, Array]:
+    """The least and the greatest entry of each column."""
+    n, d = X.shape
+    if sparse.issparse(X):
+        has_zero = np.bincount(X.indices, minlength=d) < n
+        low, high = np.where(has_zero, 0.0, np.inf), np.where(has_zero, 0.0, -np.inf)
+        np.minimum.at(low, X.indices, entries := X.data.astype(float, copy=False))
+        np.maximum.at(high, X.indices, entries)
+        return low, high
+    if X.flags.c_contiguous and (whole := n - n % 64):  # NumPy is slow along short rows.
+        wide = X[:whole].reshape(-1, 64 * d)
+        X = np.vstack([wide.min(axis=0).reshape(-1, d), wide.max(axis=0).reshape(-1, d), X[whole:]])
+    return X.min(axis=0).astype(float), X.max(axis=0).astype(float)
 
 
 def principal_axes(
