@@ -9,8 +9,8 @@ from expfam_bregman.engine.fused import share_out
 from expfam_bregman.engine.jit import kernel
 from expfam_bregman.engine.threads import ordered_map
 
-_BLOCK_CELLS = 2**16  # So that a block and its features stay in the cache.
-_FEW_BLOCKS = 12  # Fewer are done before threads have woken.
+_BLOCK_CELLS = 2**18  # Smaller blocks make threads queue for the GIL, larger ones miss the cache.
+_FEW_BLOCKS = 4  # Fewer are done before threads have woken.
 
 
 def by_blocks(
