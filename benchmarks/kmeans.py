@@ -1,7 +1,6 @@
 """BregmanKMeans beside scikit-learn and faiss: python -m benchmarks.kmeans [PART ...]"""
 
 import argparse
-import time
 import tracemalloc
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +13,7 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits, load_iris, make_blobs
 
 import expfam_bregman as eb
-from benchmarks.harness import print_table
+from benchmarks.harness import best_time, print_table
 
 SHAPES = [(512_000, 3, 16), (204_800, 32, 64), (51_200, 128, 256)]
 SIZES = (200, 20_000, 2_000_000)
@@ -42,22 +41,15 @@ def documents(n: int, d: int, k: int, length: int) -> sparse.csr_array:
     return sparse.csr_array((rng.gamma(2, size=n * length), places), shape=(n, d))
 
 
-def best_times(
-    jobs: Sequence[Callable[[], Any]], repeats: int = 5, budget: float = 1.0
-) -> list[float]:
-    """Each job's shortest time in seconds. Slow jobs are repeated less.
+def best_times(jobs: Sequence[Callable[[], Any]], repeats: int, budget: float) -> list[float]:
+    """Each job's shortest time in seconds, over two turns of ``best_time``. Slow jobs get one.
 
-    The jobs take turns and their results are dropped, because whichever is first to touch new
-    memory pays for it, and on a virtual machine that can be most of the time.
+    Whichever job is first to touch new memory pays for it, and on a virtual machine that can be
+    most of its time.
     """
-    times: list[list[float]] = [[] for _ in jobs]
-    for turn in range(repeats):
-        for job, own in zip(jobs, times, strict=True):
-            if sum(own) < budget or (turn == 1 and own[0] < 3 * budget):
-                start = time.perf_counter()
-                job()
-                own.append(time.perf_counter() - start)
-    return [min(own) for own in times]
+    first = [best_time(job, repeats, budget)[0] for job in jobs]
+    again = zip(jobs, first, strict=True)
+    return [t if t > 6 * budget else min(t, best_time(job, repeats, budget)[0]) for job, t in again]
 
 
 def _ms(seconds: float) -> str:
@@ -77,7 +69,7 @@ class _Faiss:
         self.inertia_ = float(model.index.search(X, 1)[0].sum(dtype=float))
 
 
-def _fit_times(models: Sequence[Any], X: Any, repeats: int = 5, budget: float = 0.5) -> list[float]:
+def _fit_times(models: Sequence[Any], X: Any, repeats: int = 3, budget: float = 0.3) -> list[float]:
     return best_times([partial(model.fit, X) for model in models], repeats, budget)
 
 
@@ -89,7 +81,7 @@ def _same_centres(dtype: str, spreads: dict[str, float]) -> Rows:
             models = [eb.BregmanKMeans(k, **options).fit(X), KMeans(k, **options)]
             if dtype == "float32":  # faiss has no other.
                 models.append(_Faiss(X[:k], models[0].n_iter_))
-            times = _fit_times(models, X, 3)
+            times = _fit_times(models, X)
             yield [
                 f"{kind}, {n:,} × {d}, k = {k}",
                 models[0].n_iter_,
@@ -115,7 +107,7 @@ def divergences() -> None:
             X = (1 / (1 + np.exp(-blobs(n, d, k, 12) / 16))).astype("float32")
             side = partial(eb.BregmanKMeans, k, init=X[:k], tol=0)
             models = [side(name, max_iter=count) for name in names for count in (1, 21)]
-            short, long = np.reshape(_fit_times(models, X, 9, 0.8), (-1, 2)).T
+            short, long = np.reshape(_fit_times(models, X, 4, 0.4), (-1, 2)).T
             times = (long - short) / 20
             yield [f"{n:,} × {d}, k = {k}", *(f"{_ms(t)} ({t / times[0]:.2f}×)" for t in times)]
 
@@ -160,7 +152,7 @@ def defaults(sizes: Sequence[int] = SIZES) -> None:
             n = X.shape[0]
             seeds = range(10 if n < 1e4 else 3 if n < 1e6 else 1)
             runs = [[side(k, random_state=s) for side in sides[: 3 - (n > 1e6)]] for s in seeds]
-            times = np.mean([_fit_times(models, X, 2, 0.1) for models in runs], axis=0)
+            times = np.mean([_fit_times(models, X, 1, 0.03) for models in runs], axis=0)
             inertias = np.array([[-model.score(X) for model in models] for models in runs])
             excess = (inertias / inertias.min() - 1).mean(axis=0)
             cells = [f"{_ms(t)} ms, {e:.2%}" for t, e in zip(times, excess, strict=True)]

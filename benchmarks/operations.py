@@ -193,9 +193,9 @@ def timings(n: int, parts: list[str]) -> Iterator[Timing]:
         others = {"storage": storage_jobs(n, Path(folder)), "clustering": clustering_jobs(n)}
         for jobs in mixture_jobs(n, parts), *(others[name] for name in others if name in parts):
             for operation, case, *sides in jobs:
-                ours, peer = best_times(sides, 7, 0.15)
+                ours, peer = best_times(sides, 4, 0.06)
                 if ours > 0.8 * peer > 1e-3:  # A close call gets more runs, on both sides.
-                    ours, peer = np.minimum([ours, peer], best_times(sides, 7, 0.7))
+                    ours, peer = np.minimum([ours, peer], best_times(sides, 5, 0.4))
                 yield Timing(n, operation, case, 1e3 * ours, 1e3 * peer)
 
 

@@ -4,6 +4,7 @@ from math import prod
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.blas import dgemm
 
 from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.legendre import CANCELLATION, Legendre
@@ -40,11 +41,12 @@ class Points:
         """The (rows, centres) array of D(row, centre)."""
         slopes, intercepts, sizes, on_edge = self._planes(centers)
         out, k = self._moved @ np.ascontiguousarray(-slopes.T), len(centers)
-        for rows in _spans(len(out), k):
+        constants = np.array([np.ones(k), intercepts]).T
+        for rows in _spans(len(out), k) if k else []:
             part, own = out[rows], self._sizes[rows]
-            # NumPy adds along a short last axis slowly, so the terms are spelled out in full.
-            part += self._values[rows].repeat(k).reshape(part.shape)
-            part += intercepts[None].repeat(len(part), axis=0)
+            # NumPy adds along a short last axis slowly. This adds both terms in one pass.
+            values = np.array([self._values[rows], np.ones(len(part))]).T
+            part[...] = dgemm(1, constants, values, 1, part.T, trans_b=True, overwrite_c=True).T
             if on_edge.any():
                 part[_leaves_edge(self.X[rows], centers, on_edge)] = np.inf
             if part.min(initial=np.inf) >= CANCELLATION * (sizes.max(initial=0) + own.max()):
@@ -139,8 +141,12 @@ def row_values(generator: Legendre, X: Matrix) -> tuple[Array, Array]:
     """φ of each row, and the sum of the magnitudes of its terms."""
     n, d = X.shape
     if sparse.issparse(X) and generator.value(np.zeros((1, d))).shape[1] == d:
-        values = stored_sums(X, terms := generator.value(X.data))
-        sizes = values if terms.min(initial=0) >= 0 else stored_sums(X, np.abs(terms))
+        terms, signed = np.empty(len(X.data)), False
+        for span in _spans(len(terms), 1):
+            terms[span] = generator.value(X.data[span])
+            signed = signed or not terms[span].min() >= 0
+        values = stored_sums(X, terms)
+        sizes = stored_sums(X, np.abs(terms, out=terms)) if signed else values
         if not (at_zero := float(generator.value(np.zeros(1))[0])):
             return values, sizes
         zeros = d - np.diff(X.indptr)

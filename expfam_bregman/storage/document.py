@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+from functools import partial
+from operator import call
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 import expfam_bregman as eb
+from expfam_bregman.engine.threads import ordered_map
 from expfam_bregman.files import atomic_write
 from expfam_bregman.storage.codec import decode, encode_object
 
@@ -51,8 +54,12 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     A file that is damaged, of another kind or of a newer format gets a ``ValueError``.
     """
+    text = Path(path).read_bytes()
+    body = memoryview(text)[text.find(_OPENING) + len(_OPENING) : -len(_CLOSING)]
     try:
-        document = json.loads(text := Path(path).read_bytes())
+        checksum, document = ordered_map(
+            call, [partial(_checksum, body), partial(json.loads, text)]
+        )
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is damaged or is not a saved model: {error}.") from None
     if not isinstance(document, dict) or document.get("format") != _FORMAT:
@@ -63,7 +70,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             f"{path} has the newer format {version}, from expfam-bregman {writer}, and version "
             f"{eb.__version__} reads format {_VERSION}. Upgrade the package."
         )
-    if version != _VERSION or not _is_intact(document, text):
+    if version != _VERSION or not _is_intact(document, checksum):
         raise ValueError(f"{path} is damaged: it has changed since it was saved.")
     try:
         return decode(document["model"])
@@ -86,10 +93,7 @@ def _checksum(body: bytes | memoryview) -> str:
     return hashlib.sha256(body).hexdigest()
 
 
-def _is_intact(document: dict[str, Any], text: bytes) -> bool:
+def _is_intact(document: dict[str, Any], as_found: str) -> bool:
     """The checksum is of the canonical text, which has to be written anew if the layout changed."""
-    as_saved = memoryview(text)[text.find(_OPENING) + len(_OPENING) : -len(_CLOSING)]
     expected = document.get("sha256")
-    return expected == _checksum(as_saved) or expected == _checksum(
-        _canonical(document.get("model"))
-    )
+    return expected == as_found or expected == _checksum(_canonical(document.get("model")))

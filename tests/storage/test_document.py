@@ -1,3 +1,4 @@
+import hashlib
 import json
 import pickle
 
@@ -51,3 +52,9 @@ def test_a_refused_model_leaves_the_old_file(path):
 def test_swapped_arguments_are_explained():
     with pytest.raises(ValueError, match=r"save\(model, path\)"):
         eb.save("model.json", eb.divergence("kl"))
+
+
+def test_the_checksum_is_the_documented_one(path):
+    document = json.loads(path.read_text())
+    text = json.dumps(document["model"], sort_keys=True)
+    assert document["sha256"] == hashlib.sha256(text.encode()).hexdigest()
