@@ -99,12 +99,12 @@ def summarize(
 
 
 def _overlap(weights: Array, errors: Errors) -> bool:
-    """Whether the doubt about memberships alone moves some weight by a twentieth of itself."""
+    """Whether the doubt about memberships alone moves some weight by a fifteenth of itself."""
     if errors.status.ndim == 0:
         return False
     hidden = errors.std_err[:, 0] ** 2 - weights * (1 - weights) / errors.n
     return bool(
-        (hidden > np.maximum((weights / 20) ** 2, weights * (1 - weights) / errors.n)).any()
+        (hidden > np.maximum((weights / 15) ** 2, weights * (1 - weights) / errors.n)).any()
     )
 
 
