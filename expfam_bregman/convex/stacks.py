@@ -66,18 +66,15 @@ class Batch:
         self.plain = self._is_hermitian()
 
     def _is_hermitian(self) -> Array:
-        if self._across:
-            i, j = np.nonzero(np.tri(len(self.entries), k=np.iscomplexobj(self.entries) - 1))
-        else:
-            i, j = np.s_[:], np.s_[:]
-        lower = self.entries[i, j]
-        skews = lower - (self.entries[j, i] if self._across else lower.swapaxes(0, 1)).conj()
-        finite = np.isfinite(self.diagonal).all(axis=0)
+        entries, finite = self.entries, np.isfinite(self.diagonal).all(axis=0)
+        if not self._across and (entries == entries.swapaxes(0, 1).conj()).all():
+            return finite & np.isfinite(entries).all(axis=(0, 1))
+        i, j = np.nonzero(np.tri(len(entries), k=np.iscomplexobj(entries) - 1))
+        skews = entries[i, j] - entries[j, i].conj()
         if not (skews != 0).any():
             return finite
         roots = np.sqrt(self.rounding * np.abs(self.diagonal))
-        allowed = roots[i] * roots[j] if self._across else roots[:, None] * roots
-        return finite & (np.abs(skews) <= allowed).reshape(-1, len(finite)).all(axis=0)
+        return finite & (np.abs(skews) <= roots[i] * roots[j]).all(axis=0)
 
     def pivots(self, shrink: float = 0.0) -> Array:
         """The (d, n) pivots of Cholesky's method, with the diagonal less this share of itself.
@@ -91,7 +88,8 @@ class Batch:
                 return np.einsum("nii->in", np.linalg.cholesky(X)).real ** 2
             except np.linalg.LinAlgError:
                 return np.zeros(self.diagonal.shape)
-        pivots, columns = (1 - shrink) * self.diagonal, []
+        pivots = (1 - shrink) * self.diagonal
+        columns: list[tuple[Array, Array]] = []
         for j in range(d - 1):
             column = self.entries[j + 1 :, j]
             for earlier, scaled in columns:

@@ -262,12 +262,12 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
         if isinstance(init := self.init, str):
             checks.check_choice(init, "init", ("spectral", "random"))
         else:
-            init = _given_labels(init, tables[0].shape, wanted)
+            init = _given_labels(init, tables[0].shape)
         n_init = None if self.n_init == "auto" else checks.check_count(self.n_init, "n_init")
         rng, limits = checks.as_generator(self.random_state), (n_init, self.max_iter, self.tol)
         strategy = Strategy(tables, basis, wanted, init, *limits, rng, self.n_jobs, progress)
         if not isinstance(init, str):
-            _given_labels(init, tables[0].shape, strategy.counts)
+            _check_labels(init, strategy.counts)
         run = strategy.best()
         for used, asked, what in zip(
             run.state.layout.counts, wanted, ("row", "column"), strict=True
@@ -300,10 +300,16 @@ def _has_implicit_zeros(x: Matrix, e: Matrix | None) -> bool:
     return sparse.issparse(x) and e is None
 
 
-def _given_labels(init: Any, shape: tuple[int, int], counts: tuple[int, int]) -> list[Array]:
+def _given_labels(init: Any, shape: tuple[int, int]) -> list[Array]:
     if not isinstance(init, tuple | list) or len(init) != 2:
         raise ValueError("init must be 'spectral', 'random' or a pair (row labels, column labels).")
-    for labels, size, count, what in zip(init, shape, counts, ("row", "column"), strict=True):
-        if np.shape(labels) != (size,) or not np.isin(labels, np.arange(count)).all():
-            raise ValueError(f"init must have {size} {what} labels, each from 0 to {count - 1}.")
+    for labels, size, what in zip(init, shape, ("row", "column"), strict=True):
+        if np.shape(labels) != (size,) or not np.isin(labels, np.arange(size)).all():
+            raise ValueError(f"init must have {size} {what} labels, which count from 0.")
     return [np.array(labels, dtype=np.intp) for labels in init]
+
+
+def _check_labels(init: list[Array], counts: tuple[int, int]) -> None:
+    for labels, count, what in zip(init, counts, ("row", "column"), strict=True):
+        if labels.max() >= count:
+            raise ValueError(f"init must have {what} labels from 0 to {count - 1}.")
