@@ -195,8 +195,8 @@ def plain_pairwise(name, X, Y):
 
 
 def divergence_jobs(n):
-    roots = np.random.default_rng(3).normal(size=(n, 2 if n > _LARGE else 5, 8))
-    X = roots @ roots.swapaxes(1, 2)
+    rng, d = np.random.default_rng(3), 2 if n > _LARGE else 5
+    X, large = (R @ R.mT for R in (rng.normal(size=(n, d, 8)), rng.normal(size=(200, 60, 70))))
     for name in "frobenius", "logdet", "von_neumann":
         D, plain = eb.divergence(name), partial(plain_pairwise, name, X)
         yield "matrix divergence", name, partial(D, X, X[0]), partial(plain, X[:1])
@@ -207,6 +207,12 @@ def divergence_jobs(n):
             partial(D.information, X),
             lambda plain=plain: plain(X.mean(axis=0)[None]).mean(),
         )
+        if n <= 200:
+            sides = (
+                partial(D.pairwise, large, large[:K]),
+                partial(plain_pairwise, name, large, large[:K]),
+            )
+            yield "matrix pairwise", f"{name}, 60 × 60", *sides
     yield "matrix centroid", name, partial(D.centroid, X), lambda: X.mean(axis=0)
     yield (
         "matrix centroid",
@@ -237,7 +243,7 @@ def _pickle(model, path):
 
 def rows(n, jobs):
     for operation, case, *sides in jobs(n):
-        (own, ours), (peer, theirs) = (best_time(job, 7, 0.3) for job in sides)
+        (own, ours), (peer, theirs) = (best_time(job, 7, 0.8) for job in sides)
         # A job returns its objective, or a function that works it out, or something else.
         ends = [end() if callable(end) else end for end in (ours, theirs)]
         reached = ", ".join(f"{end:.7g}" for end in ends if isinstance(end, float))
