@@ -109,8 +109,10 @@ class PairLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def transform(self, X: Matrix) -> Array:
         """X·``components_``ᵀ, of shape (n, d), in which the learned distance is Euclidean."""
         check_is_fitted(self, "components_")
-        rows, matrix = self._validate(X, False, None), np.ascontiguousarray(self.components_.T)
-        out, is_finite = mapped(rows, matrix)
+        return self._times(X, self.components_.T)
+
+    def _times(self, X: Matrix, matrix: Array) -> Array:
+        out, is_finite = mapped(self._validate(X, False, None), np.ascontiguousarray(matrix))
         if not is_finite:
             self._validate(X, reset=False)
         return out

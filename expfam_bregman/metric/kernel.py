@@ -76,8 +76,12 @@ class LowRankKernel(PairLearner):
 
     def kernel(self, X: Matrix, Y: Matrix | None = None) -> Array:
         """The learned kernel between the rows of ``X`` and those of ``Y``, by default ``X``."""
-        left = np.asarray(self.transform(X))
-        return left @ (left if Y is None else np.asarray(self.transform(Y))).T
+        right = np.asarray(self.transform(X if Y is None else Y))
+        if Y is None:
+            return right @ right.T
+        if len(right) <= 2 * right.shape[1]:  # One pass over X is then cheaper than two.
+            return self._times(X, (right @ self.components_).T)
+        return np.asarray(self.transform(X)) @ right.T
 
     def _problem(self, X: Matrix, constraints: Constraints) -> Problem:
         divergence = registry.divergence(self.divergence)

@@ -35,16 +35,21 @@ def differences(X: Matrix, pairs: Array) -> Iterator[Array]:
 
 def mapped(X: Matrix, matrix: Array) -> tuple[Array, bool]:
     """X @ matrix, and whether X is surely finite, which is cheap to see while in the cache."""
-    if sparse.issparse(X):
-        return X @ matrix, bool(np.isfinite(np.einsum("i->", X.data)))
-    out = np.empty((len(X), matrix.shape[1]))
+    (n, d), out = X.shape, np.empty((X.shape[0], matrix.shape[1]))
 
+    @np.errstate(all="ignore")
     def fill(span: slice) -> bool:
-        with np.errstate(all="ignore"):
+        if not sparse.issparse(X):
             np.matmul(X[span], matrix, out=out[span])
             return bool(np.isfinite(np.einsum("ij->", X[span])))
+        starts = X.indptr[span.start : span.stop + 1]
+        data, indices = (part[starts[0] : starts[-1]] for part in (X.data, X.indices))
+        out[span] = (
+            sparse.csr_array((data, indices, starts - starts[0]), (len(starts) - 1, d)) @ matrix
+        )
+        return bool(np.isfinite(np.einsum("i->", data)))
 
-    return out, all(list(ordered_map(fill, _spans(len(X), X.shape[1], 4 * _CELLS))))
+    return out, all(list(ordered_map(fill, _spans(n, d, 4 * _CELLS))))
 
 
 def distances(X: Matrix, pairs: Array, matrix: Array) -> Array:

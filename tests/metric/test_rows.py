@@ -22,9 +22,12 @@ def test_extremes(layout, n):
 def test_many_blocks_are_mapped_and_checked(layout):
     rng = np.random.default_rng(0)
     X, pairs = rng.normal(size=(90_000, 7)), rng.integers(90_000, size=(50_000, 2))
-    model = eb.ITML(random_state=0).fit(X, X[:, 0] > 0)
+    model = eb.LowRankKernel(random_state=0).fit(X, X[:, 0] > 0)
     G = X @ model.components_.T
     np.testing.assert_allclose(model.transform(layout(X)), G, atol=1e-12)
+    for m in 3, 30:
+        found = model.kernel(layout(X), layout(X[:m]))
+        np.testing.assert_allclose(found, G @ G[:m].T, atol=1e-11)
     expected = np.linalg.norm(G[pairs[:, 0]] - G[pairs[:, 1]], axis=1)
     np.testing.assert_allclose(model.pair_distance(pairs, X=layout(X)), expected, atol=1e-12)
     X[80_000, 2] = np.inf
