@@ -53,10 +53,11 @@ def evaluate(formula: Formula, x: Any, meanings: Mapping[str, Callable[..., Any]
     return x if formula == "x" else formula
 
 
+@np.errstate(all="ignore")
 def on_array(formula: Formula, x: Array) -> Array:
-    """``evaluate`` with the shape of ``x``, even for a constant."""
-    with np.errstate(all="ignore"):
-        return evaluate(formula, np.asarray(x, dtype=float)) + np.zeros(np.shape(x))
+    """``evaluate`` as a new array with the shape of ``x``, even for a constant."""
+    values = evaluate(formula, x := np.asarray(x, dtype=float))
+    return values if isinstance(formula, tuple) else values + np.zeros(x.shape)
 
 
 def precisely(formula: Formula, x: float) -> float:

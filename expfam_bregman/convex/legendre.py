@@ -12,6 +12,7 @@ from expfam_bregman.convex.roots import solve_increasing
 
 # A result this far below the terms that formed it has lost five digits and is recomputed.
 CANCELLATION = 1e-5
+_EPS = np.finfo(float).eps
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
 
 
@@ -151,7 +152,7 @@ class NumericalConjugate(Separable):
         domain = self.primal.domain
         return _limit(self.primal, domain.low), _limit(self.primal, domain.high)
 
-    @property
+    @cached_property
     def domain(self) -> Interval:
         (low, at_low), (high, at_high) = self._ends
         return Interval(low, high, bool(at_low < np.inf), bool(at_high < np.inf))
@@ -184,11 +185,31 @@ class NumericalConjugate(Separable):
             return self._solve(values).take((x - values[0]).astype(np.intp))
         return self._solve(x)
 
+    @np.errstate(all="ignore")
     def _solve(self, x: Array) -> Array:
+        """Bare Newton steps from the table nearly always do, and guarding them costs far more."""
+        primal, (slopes, grid), last = self.primal, self._table, 0.0
+        theta = np.interp(x, slopes, grid)
+        for turn in range(4):
+            curvature = primal.curvature(theta)
+            step = (primal.gradient(theta) - x) / curvature
+            theta, size = theta - step, np.abs(step)
+            if turn:
+                # Each error is a fixed multiple of the square of the one before.
+                left = size * np.fmin((size / last) ** 2, 0.25)
+                found = left < _EPS * (np.abs(theta) + np.abs(x / curvature))
+                if (found := found & (theta > grid[0]) & (theta < grid[-1])).all():
+                    return theta
+            last = size
+        theta = np.asarray(theta)
+        theta[~found] = self._solve_guarded(np.asarray(x)[~found])
+        return theta
+
+    def _solve_guarded(self, x: Array) -> Array:
         primal, (low, _), (high, _), (slopes, grid) = self.primal, *self._ends, self._table
         inside = (x > low) & (x < high)
         target = np.where(inside, x, slopes[len(slopes) // 2])
-        rounding = np.finfo(float).eps * np.abs(target)
+        rounding = _EPS * np.abs(target)
 
         def residual(theta: Array) -> tuple[Array, Array]:
             excess = primal.gradient(theta) - target
