@@ -60,7 +60,9 @@ class Emission(ABC):
     direct one, ``log_density`` and ``moments``, serves wherever that form is missing or cancels.
     """
 
-    is_convex = True  # Whether points between two results of ``constrain`` are fit for use.
+    # Whether the parameters bear on each other, so that ``units`` do not tell their information,
+    # and a point between two valid ones may break a floor.
+    is_coupled = False
 
     def __init__(self, survey: Survey) -> None:
         self.survey = survey
@@ -129,6 +131,10 @@ class Emission(ABC):
     @abstractmethod
     def units(self, parameters: Parameters) -> Parameters:
         """Roughly, the standard error of each parameter from a single observation."""
+
+    def decorrelate(self, parameters: Parameters, changes: Parameters) -> Parameters:
+        """The changes times the Fisher information of one observation, times ``units``²."""
+        return changes
 
     def unknowns(self) -> dict[str, Unknown]:
         """The arrays of parameters. One with two axes is the covariance matrix of the columns."""

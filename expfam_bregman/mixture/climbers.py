@@ -44,8 +44,9 @@ class Climbers(NamedTuple):
     notes: Array
     theta: Array
     image: Array  # The plain EM step from theta.
-    moves: Array  # Recent changes of theta, in a ring,
-    bends: Array  # and by how much each shortened the EM step.
+    # A ring of recent changes of theta, each with how much it shortened the EM step, and then the
+    # two as ``Model.decorrelate`` gave them at the time: (starts, memory, 4, parameters).
+    past: Array
 
     @classmethod
     def at(
@@ -56,8 +57,8 @@ class Climbers(NamedTuple):
         notes["log_likelihood"] = np.fmax(log_likelihood, -np.inf)
         notes["noise"] = error + _NOISE * (1 + np.fmin(np.abs(log_likelihood), 1e4))
         notes["reach"], notes["remaining"] = 3.0, np.inf
-        past = np.zeros((2, n, memory, theta[0].size))
-        return cls(notes, theta.reshape(n, -1).copy(), image.reshape(n, -1), *past)
+        past = np.zeros((n, memory, 4, theta[0].size))
+        return cls(notes, theta.reshape(n, -1).copy(), image.reshape(n, -1), past)
 
     def pace(self, n_iter: int) -> Array:
         """The recent gain for each pass. The first half of a climb says nothing about the rest."""
@@ -66,44 +67,64 @@ class Climbers(NamedTuple):
 
 
 @kernel
-def jump(climbers: Climbers, going: Array, scales: Array, tol: float) -> tuple[Array, Array]:
+def latest(climbers: Climbers, going: Array) -> Array:
+    """The last move, its bend and the next EM step: (3, starts, parameters)."""
+    notes, theta, image, past = climbers
+    changes = np.empty((3, len(going), theta.shape[1]))
+    for g, a in enumerate(going):
+        last = past[a, (notes[a].n_moves - 1) % past.shape[1]]
+        for j in range(theta.shape[1]):
+            changes[0, g, j], changes[1, g, j] = last[0, j], last[1, j]
+            changes[2, g, j] = image[a, j] - theta[a, j]
+    return changes
+
+
+@kernel
+def jump(
+    climbers: Climbers, going: Array, scales: Array, duals: Array, tol: float
+) -> tuple[Array, Array]:
     """The starts that have a step to take, and for each a point a little beyond its jump.
 
-    This is the two-loop recursion, in the metric of ``scales``.
+    This is the two-loop recursion. Its metric is the Fisher information: ``scales`` give the
+    diagonal, and ``duals``, the ``latest`` changes decorrelated, give the rest.
     """
-    notes, theta, image, s, y = climbers
-    memory, size = s.shape[1:]
+    notes, theta, image, past = climbers
+    memory, size = past.shape[1], theta.shape[1]
     stepping, beyond, count = np.empty_like(going), np.empty(scales.shape), 0
     metric, em_step, q = np.empty(size), np.empty(size), np.empty(size)
     alpha, rho, lift = np.empty(memory), np.empty(memory), np.empty(memory)
     for g, a in enumerate(going):
-        own = notes[a]
+        own, ring = notes[a], past[a]
+        last = ring[(own.n_moves - 1) % memory]
         for j in range(size):
-            metric[j] = scales[g, j] ** 2
+            metric[j], last[2, j], last[3, j] = scales[g, j] ** 2, duals[0, g, j], duals[1, g, j]
             em_step[j] = q[j] = image[a, j] - theta[a, j]
         oldest = max(own.n_moves - memory, 0)
         for move in range(own.n_moves - 1, oldest - 1, -1):
             i, squares, curvature, along = move % memory, 0.0, 0.0, 0.0
+            s, y, s_dual = ring[i, 0], ring[i, 1], ring[i, 2]
             for j in range(size):
-                weighted = s[a, i, j] * metric[j]
-                squares += weighted * s[a, i, j]
-                curvature += weighted * y[a, i, j]
+                weighted = s_dual[j] * metric[j]
+                squares += weighted * s[j]
+                curvature += weighted * y[j]
                 along += weighted * q[j]
             # Where the likelihood curves upwards, BFGS would turn back. Lifting y sends it onwards.
             wanted = max(abs(curvature), 1e-7 * squares)
-            rho[i], lift[i] = (1 / wanted, (wanted - curvature) / squares) if wanted else (0.0, 0.0)
+            rho[i] = 1 / wanted if squares > 0 else 0.0
+            lift[i] = (wanted - curvature) / squares if squares > 0 else 0.0
             alpha[i] = rho[i] * along
             for j in range(size):
-                q[j] -= alpha[i] * (y[a, i, j] + lift[i] * s[a, i, j])
+                q[j] -= alpha[i] * (y[j] + lift[i] * s[j])
         for move in range(oldest, own.n_moves):
             i, along = move % memory, 0.0
+            s, s_dual, y_dual = ring[i, 0], ring[i, 2], ring[i, 3]
             for j in range(size):
-                along += (y[a, i, j] + lift[i] * s[a, i, j]) * metric[j] * q[j]
+                along += (y_dual[j] + lift[i] * s_dual[j]) * metric[j] * q[j]
             for j in range(size):
-                q[j] += (alpha[i] - rho[i] * along) * s[a, i, j]
+                q[j] += (alpha[i] - rho[i] * along) * s[j]
         rise = added = plain = 0.0
         for j in range(size):
-            rise += q[j] * metric[j] * em_step[j]
+            rise += q[j] * metric[j] * duals[2, g, j]
             q[j] -= em_step[j]
             added += q[j] * metric[j] * q[j]
             plain += em_step[j] * metric[j] * em_step[j]
@@ -123,11 +144,11 @@ def jump(climbers: Climbers, going: Array, scales: Array, tol: float) -> tuple[A
 @kernel
 def propose(climbers: Climbers, going: Array, edges: Array) -> Array:
     """The next points, given those from ``jump`` once they are valid."""
-    notes, theta, image, moves, _ = climbers
+    notes, theta, image, past = climbers
     proposals = np.empty(edges.shape)
     for g, a in enumerate(going):
         # A Newton M-step can overshoot, so even a plain step may need shortening.
-        halvings = notes[a].failures - (moves.shape[1] > 0)
+        halvings = notes[a].failures - (past.shape[1] > 0)
         for j in range(theta.shape[1]):
             if halvings > 0:
                 proposals[g, j] = theta[a, j] + (image[a, j] - theta[a, j]) / (1 << halvings)
@@ -141,8 +162,8 @@ def review(
     climbers: Climbers, going: Array, proposals: Array, reached: Array, following: Array, tol: float
 ) -> Array:
     """Take or drop each proposal, given its log-likelihood and EM step. Says who is done."""
-    notes, theta, image, moves, bends = climbers
-    memory, done = moves.shape[1], np.zeros(len(going), np.bool_)
+    notes, theta, image, past = climbers
+    memory, done = past.shape[1], np.zeros(len(going), np.bool_)
     for g, a in enumerate(going):
         own = notes[a]
         rise = reached[g] - own.log_likelihood
@@ -163,8 +184,8 @@ def review(
             i = own.n_moves % max(memory, 1)
             for j in range(theta.shape[1]):
                 if memory:
-                    moves[a, i, j] = proposals[g, j] - theta[a, j]
-                    bends[a, i, j] = moves[a, i, j] - (following[g, j] - image[a, j])
+                    past[a, i, 0, j] = proposals[g, j] - theta[a, j]
+                    past[a, i, 1, j] = past[a, i, 0, j] - (following[g, j] - image[a, j])
                 theta[a, j], image[a, j] = proposals[g, j], following[g, j]
             # A slow direction only shows after several steps, so early estimates are too low.
             ahead = own.ahead * (1 + 1000 / own.n_iter**2 if memory else 1.0)

@@ -11,7 +11,7 @@ from expfam_bregman.engine.checkpoint import Checkpoint, fingerprint
 from expfam_bregman.engine.driver import iterate, remaining_gain
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.engine.threads import serial_blas
-from expfam_bregman.mixture.climbers import Climbers, jump, propose, review
+from expfam_bregman.mixture.climbers import Climbers, jump, latest, propose, review
 from expfam_bregman.mixture.sweep import Sweep
 
 _REVIEW = 4
@@ -95,18 +95,21 @@ def _step(
     sweep: Sweep, climbers: Climbers, fits: Fits, going: Array, tol: float, error: float
 ) -> Array:
     """One pass for the starts that are ``going``. Returns those that go on."""
-    model, notes, accelerate = sweep.model, climbers.notes, climbers.moves.shape[1] > 0
+    model, notes, accelerate = sweep.model, climbers.notes, climbers.past.shape[1] > 0
     stacked, flat = (-1, *fits.theta.shape[1:]), (-1, climbers.theta.shape[1])
     if accelerate:
-        scales = model.scales(fits.theta.take(going, axis=0))
-        going, beyond = jump(climbers, going, scales.reshape(flat), tol)
+        theta, changes = fits.theta.take(going, axis=0), latest(climbers, going)
+        # In a rough climb on few rows, this would take longer than the passes that it saves.
+        if not error or sweep.source.n_rows >= 1000:
+            changes = model.decorrelate(theta, changes.reshape(3, *theta.shape)).reshape(3, *flat)
+        going, beyond = jump(climbers, going, model.scales(theta).reshape(flat), changes, tol)
         if not len(going):
             return going
         edges = model.constrain(beyond.reshape(stacked)).reshape(flat)
     else:
         edges = climbers.image[going]
     proposals = propose(climbers, going, edges)
-    if accelerate and not model.is_convex:
+    if accelerate and model.is_coupled:
         proposals = model.constrain(proposals.reshape(stacked)).reshape(flat)
     reached, following = sweep(proposals.reshape(stacked), error)
     if not accelerate:

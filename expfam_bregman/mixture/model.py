@@ -40,7 +40,7 @@ class Model:
             own, own_survey = _narrowed(member, at, columns, survey)
             self.parts.append(Part(member, at, own, member.emission(own_survey, own)))
         self.emissions = [part.emission for part in self.parts]
-        self.is_convex = all(emission.is_convex for emission in self.emissions)
+        self.is_coupled = any(emission.is_coupled for emission in self.emissions)
 
     @cached_property
     def _slots(self) -> list[dict[str, tuple[slice, tuple[int, ...]]]]:
@@ -93,6 +93,13 @@ class Model:
     def scales(self, theta: Array) -> Array:
         """Factors that turn a change of θ into about √(2·loss of mean log-likelihood)."""
         return np.sqrt(theta[..., :1]) / self.pack(theta[..., 0], self.each("units", theta))
+
+    def decorrelate(self, theta: Array, changes: Array) -> Array:
+        """Changes of θ (..., starts, k, width) times the Fisher information, over ``scales``²."""
+        if not self.is_coupled:
+            return changes
+        parts = zip(self.emissions, self.unpack(theta), self.unpack(changes), strict=True)
+        return self.pack(changes[..., 0], [e.decorrelate(at, change) for e, at, change in parts])
 
     def n_parameters(self, k: int) -> int:
         return k - 1 + sum(emission.n_parameters(k) for emission in self.emissions)

@@ -25,7 +25,7 @@ class FullEmission(Emission):
     Floors apply to the variance of each column given the columns before it.
     """
 
-    is_convex = False
+    is_coupled = True
 
     def __init__(self, survey: Survey, tied: bool) -> None:
         super().__init__(survey)
@@ -125,6 +125,17 @@ class FullEmission(Emission):
         spread = np.sqrt(np.diagonal(parameters["covariances"], axis1=-2, axis2=-1))
         products = np.sqrt(2) * spread[..., None] * spread[..., None, :]
         return {"means": spread, "covariances": products}
+
+    def decorrelate(self, parameters: Parameters, changes: Parameters) -> Parameters:
+        covariances = parameters["covariances"]
+        # The ridge keeps rounding errors along collinear columns from being blown up.
+        whitening = self._factor(covariances * (1 + 1e-6 * np.eye(len(self.survey))))[1]
+        variances = np.diagonal(covariances, axis1=-2, axis2=-1)
+        turn = (whitening.mT * variances[..., None]) @ whitening
+        return {
+            "means": (turn @ changes["means"][..., None])[..., 0],
+            "covariances": turn @ changes["covariances"] @ turn.mT.copy(),
+        }
 
     def unknowns(self) -> dict[str, Unknown]:
         return {"means": Unknown("mean"), "covariances": Unknown("covariance", shared=self.tied)}
