@@ -44,20 +44,20 @@ class Climbers(NamedTuple):
     notes: Array
     theta: Array
     image: Array  # The plain EM step from theta.
-    # A ring of recent changes of theta, each with how much it shortened the EM step, and then the
-    # two as ``Model.decorrelate`` gave them at the time: (starts, memory, 4, parameters).
+    # A ring of recent changes of theta, each with how much it shortened the EM step. Where
+    # ``Model.decorrelate`` alters them, its two results follow: (starts, memory, 2 or 4, size).
     past: Array
 
     @classmethod
     def at(
-        cls, theta: Array, log_likelihood: Array, image: Array, memory: int, error: float
+        cls, theta: Array, log_likelihood: Array, image: Array, ring: tuple[int, int], error: float
     ) -> "Climbers":
         """``error`` is that of the log-likelihoods, if it is more than their last digits."""
         n, notes = len(theta), np.zeros(len(theta), _NOTES)
         notes["log_likelihood"] = np.fmax(log_likelihood, -np.inf)
         notes["noise"] = error + _NOISE * (1 + np.fmin(np.abs(log_likelihood), 1e4))
         notes["reach"], notes["remaining"] = 3.0, np.inf
-        past = np.zeros((n, memory, 4, theta[0].size))
+        past = np.zeros((n, *ring, theta[0].size))
         return cls(notes, theta.reshape(n, -1).copy(), image.reshape(n, -1), past)
 
     def pace(self, n_iter: int) -> Array:
@@ -97,12 +97,12 @@ def jump(
         own, ring = notes[a], past[a]
         last = ring[(own.n_moves - 1) % memory]
         for j in range(size):
-            metric[j], last[2, j], last[3, j] = scales[g, j] ** 2, duals[0, g, j], duals[1, g, j]
+            metric[j], last[-2, j], last[-1, j] = scales[g, j] ** 2, duals[0, g, j], duals[1, g, j]
             em_step[j] = q[j] = image[a, j] - theta[a, j]
         oldest = max(own.n_moves - memory, 0)
         for move in range(own.n_moves - 1, oldest - 1, -1):
             i, squares, curvature, along = move % memory, 0.0, 0.0, 0.0
-            s, y, s_dual = ring[i, 0], ring[i, 1], ring[i, 2]
+            s, y, s_dual = ring[i, 0], ring[i, 1], ring[i, -2]
             for j in range(size):
                 weighted = s_dual[j] * metric[j]
                 squares += weighted * s[j]
@@ -117,7 +117,7 @@ def jump(
                 q[j] -= alpha[i] * (y[j] + lift[i] * s[j])
         for move in range(oldest, own.n_moves):
             i, along = move % memory, 0.0
-            s, s_dual, y_dual = ring[i, 0], ring[i, 2], ring[i, 3]
+            s, s_dual, y_dual = ring[i, 0], ring[i, -2], ring[i, -1]
             for j in range(size):
                 along += (y_dual[j] + lift[i] * s_dual[j]) * metric[j] * q[j]
             for j in range(size):

@@ -80,7 +80,9 @@ def climb(
             going, earlier = saved["going"], saved["history"][:-1].tolist()
         else:
             memory = min(max(2**18 // theta.size, 2), 16) if accelerate else 0
-            climbers = Climbers.at(theta, *sweep(theta, error), memory, error)
+            # In a rough climb on few rows, decorrelating takes longer than the passes it saves.
+            coupled = sweep.model.is_coupled and (not error or sweep.source.n_rows >= 1000)
+            climbers = Climbers.at(theta, *sweep(theta, error), (memory, 2 + 2 * coupled), error)
             going, earlier = np.arange(len(theta)), []
         standing = (climbers.notes[key] for key in ("log_likelihood", "n_iter", "converged"))
         fits = Fits(climbers.theta.reshape(theta.shape), *standing)
@@ -99,8 +101,7 @@ def _step(
     stacked, flat = (-1, *fits.theta.shape[1:]), (-1, climbers.theta.shape[1])
     if accelerate:
         theta, changes = fits.theta.take(going, axis=0), latest(climbers, going)
-        # In a rough climb on few rows, this would take longer than the passes that it saves.
-        if not error or sweep.source.n_rows >= 1000:
+        if climbers.past.shape[2] > 2:
             changes = model.decorrelate(theta, changes.reshape(3, *theta.shape)).reshape(3, *flat)
         going, beyond = jump(climbers, going, model.scales(theta).reshape(flat), changes, tol)
         if not len(going):

@@ -20,6 +20,7 @@ from expfam_bregman.engine.survey import Survey
 from expfam_bregman.engine.tally import frequency_table, tally
 from expfam_bregman.families.base import Family
 from expfam_bregman.mixture.em import Fits
+from expfam_bregman.mixture.ground import Ground
 from expfam_bregman.mixture.model import Model, inspect
 from expfam_bregman.mixture.race import Settings
 from expfam_bregman.mixture.search import Outcome, Search, sample_size
@@ -120,7 +121,7 @@ def fit(data: Data, init: Any, settings: Settings, rng: np.random.Generator) -> 
     if init is None:
         return search.run()
     theta, is_whole = _given(model, init if isinstance(init, Mapping) else {"means": init}, k)
-    return search.finish(theta if is_whole else search.pool.starts(rng).around(theta))
+    return search.finish(theta if is_whole else Ground(search.pool, rng).starts.around(theta))
 
 
 def distinct_rows(rows: Block) -> int:

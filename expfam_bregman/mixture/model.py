@@ -96,8 +96,6 @@ class Model:
 
     def decorrelate(self, theta: Array, changes: Array) -> Array:
         """Changes of θ (..., starts, k, width) times the Fisher information, over ``scales``²."""
-        if not self.is_coupled:
-            return changes
         parts = zip(self.emissions, self.unpack(theta), self.unpack(changes), strict=True)
         return self.pack(changes[..., 0], [e.decorrelate(at, change) for e, at, change in parts])
 

@@ -7,50 +7,73 @@ import numpy as np
 from expfam_bregman._types import Array
 from expfam_bregman.engine.fused import share_out
 from expfam_bregman.mixture.geometry import nearest
+from expfam_bregman.mixture.race import Arena
 from expfam_bregman.mixture.seeding import draw
 from expfam_bregman.mixture.starts import Starts
-from expfam_bregman.mixture.sweep import Plan
+
+_LARGE = 1 << 16  # With so many parameters groups seldom overlap, and a climb takes much memory.
 
 
 class Moves:
     """What a fit θ (k, width) loses without each component, and gains by splitting each in two.
 
-    Both are log-likelihoods for each unit of weight.
+    Both are log-likelihoods for each unit of weight, as is ``chance``: about what one more
+    component gains from noise alone.
     """
 
-    def __init__(self, starts: Starts, theta: Array) -> None:
-        self.starts, self.theta = starts, theta
+    def __init__(self, arena: Arena, starts: Starts, theta: Array) -> None:
+        self.arena, self.starts, self.theta = arena, starts, theta
+        self.chance = (3 + arena.model.n_parameters(2) - arena.model.n_parameters(1)) / arena.n
         self.geometry, self.rng = starts.geometry, starts.rng
         self.w = self.geometry.w / len(self.geometry.w)
-        self.scores = self._scores(theta[None])
+        self.scores = self.starts.scores(theta[None])
         (self.memberships,), (self.densities,) = self._shared(self.scores.copy())
         self.losses = np.log1p(-np.minimum(theta[:, 0], 1 - 1e-12))
         self.losses -= np.log(np.maximum(1 - self.memberships, 1e-16)) @ self.w
 
-    def least_loss(self) -> float:
-        """The loss without the least missed component, once the others have taken over its rows."""
+    @cached_property
+    def needs_all(self) -> bool:
+        """Whether the least missed component is missed, once the others have taken its rows."""
         kept = np.sort(np.argsort(self.losses)[1:])
         fewer = self.starts.fitted(self._shared(np.ascontiguousarray(self.scores[:, kept]))[0])
-        return float((self.densities - self._shared(self._scores(fewer))[1][0]) @ self.w)
+        # The others seldom make up nine tenths of the loss by climbing on.
+        if not 3 * self.chance < (loss := self._loss(fewer)) < 30 * self.chance:
+            return loss > 3 * self.chance
+        return self._loss(self._climbed(fewer)) > 3 * self.chance
+
+    def _loss(self, theta: Array) -> float:
+        return float((self.densities - self._shared(self.starts.scores(theta))[1][0]) @ self.w)
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether every component is needed, and none is evidently two."""
+        return self.needs_all and self.splits[0].max() < 2 * self.chance
 
     @cached_property
     def splits(self) -> tuple[Array, Array]:
         """For each component the gain of its better split, and the memberships of one half."""
         alone = self.scores[0] - np.log(self.theta[:, :1])
-        gains, halves = zip(
-            self._split(self._halves(self.memberships, n_steps=3), alone),
-            self._split(self._tails(alone), alone),
-            strict=True,
-        )
-        half = np.where((gains[0] >= gains[1])[:, None], *halves)
-        return np.maximum(*gains), half * self.memberships
+        cuts = np.stack([self._halves(self.memberships, n_steps=3), self._tails(alone)])
+        tried = [self._split(cuts[batch]) for batch in self.starts.batches(2, 4 * len(alone))]
+        gains, halves = map(np.concatenate, zip(*tried, strict=True))
+        better = gains.argmax(axis=0), np.arange(len(self.theta))
+        return gains[better], halves[better] * self.memberships
 
-    def _split(self, halves: Array, alone: Array) -> tuple[Array, Array]:
-        """A few steps of EM inside each component: what they gain, and one of the halves."""
-        for _ in range(3):
-            split = self.starts.fitted(halves * self.memberships[:, None])
-            halves, together = self._shared(self._scores(split))
-        return np.nan_to_num(self.memberships * (together - alone)) @ self.w, halves[:, 1]
+    def _split(self, cuts: Array) -> tuple[Array, Array]:
+        """Climb with every component in two, and credit each with the gain on its rows."""
+        doubled = (cuts * self.memberships[:, None]).reshape(len(cuts), -1, len(self.w))
+        shares, densities = self._shared(
+            self.starts.scores(self._climbed(self.starts.fitted(doubled)))
+        )
+        gains = np.nan_to_num(densities - self.densities) * self.w @ self.memberships.T
+        return gains, shares[:, 1::2] / (shares[:, ::2] + shares[:, 1::2] + 1e-300)
+
+    def _climbed(self, theta: Array) -> Array:
+        """Groups that overlap take a dozen accelerated passes to come apart or together."""
+        if self.theta.size > _LARGE:
+            return self.arena.sweep(self.arena.sweep(theta)[1])[1]
+        limits = {"tol": self.chance / 100, "error": self.chance / 1e4, "max_iter": 16}
+        return self.arena.climb(theta, **limits)[0].theta
 
     def _tails(self, densities: Array) -> Array:
         """Each component as its core and its unlikeliest rows, among which a small group hides."""
@@ -61,11 +84,6 @@ class Moves:
         )
         tails = offsets < -1.5 * np.sqrt(np.vecdot(shares, offsets**2))[:, None]
         return np.stack([~tails, tails], axis=1)
-
-    def _scores(self, theta: Array) -> Array:
-        with np.errstate(all="ignore"):
-            plan, rows = Plan(self.starts.model, theta), self.starts.rows
-            return plan.scores(rows) + plan.carrier(rows)
 
     def _shared(self, scores: Array) -> tuple[Array, Array]:
         return scores, share_out(scores, np.ones(len(self.w)))
@@ -84,9 +102,11 @@ class Moves:
     def best(self, count: int) -> Array:
         """Starts for the most promising pairs of a component to remove and one to split."""
         k, (gains, halves) = len(self.theta), self.splits
+        # A few rows are easily fitted more tightly, which is no reason to split them.
+        gains = gains - 2 * self.chance * (self.theta[:, 0] < 0.2 / k)
         # By rank, since a loss that is measured without refitting is far too large.
-        places = np.argsort(np.argsort(self.losses))[:, None] + np.argsort(np.argsort(-gains))
-        pairs = np.argsort(places + 2 * k * np.eye(k), axis=None, kind="stable")
+        places = 1.01 * self.losses.argsort().argsort()[:, None] + (-gains).argsort().argsort()
+        pairs = np.argsort(places + 3 * k * np.eye(k), axis=None, kind="stable")
         removed, hosts = np.divmod(pairs[: min(count, k * (k - 1))], k)
         return self._moved(removed, halves[hosts])
 

@@ -13,11 +13,10 @@ from expfam_bregman.engine.progress import Progress
 from expfam_bregman.mixture.em import Fits, climb
 from expfam_bregman.mixture.merit import Judge
 from expfam_bregman.mixture.model import Model
-from expfam_bregman.mixture.starts import Starts
 from expfam_bregman.mixture.sweep import Sweep
 
 _STACKED = 1 << 17  # Starts climb together while all their parameters number no more.
-_KEPT = 3
+_KEPT = 6
 AGREED = 0.5  # Once over this share of the starts are at the best optimum, the search is over.
 
 
@@ -41,12 +40,15 @@ class Standings:
     merit: Array
     votes: Array
 
+    def __getitem__(self, places: Any) -> "Standings":
+        return Standings(self.theta[places], self.merit[places], self.votes[places])
+
     def merged(self, theta: Array, merit: Array, votes: Array, tie: float) -> "Standings":
         """With more fits, of which those within ``tie`` of an optimum count towards it."""
         merit, votes = np.r_[self.merit, merit], np.r_[self.votes, votes]
         kept: list[int] = []
         left, totals = np.argsort(-merit, kind="stable"), []
-        while left.size and len(kept) < _KEPT:
+        while left.size and len(kept) < (_KEPT if theta[0].size < _STACKED else _KEPT // 2):
             same = merit[left] >= merit[left[0]] - tie
             kept.append(left[0])
             totals.append(votes[left[same]].sum())
@@ -73,10 +75,6 @@ class Arena:
         if isinstance(self.rows, Block):
             return Sweep.of(self.model, self.rows, 4 * self.settings.k, self.settings.n_jobs)
         return Sweep(self.model, self.rows)
-
-    def starts(self, rng: np.random.Generator) -> Starts:
-        assert isinstance(self.rows, Block)
-        return Starts(self.model, self.rows, self.settings.k, rng)
 
     def climb(self, theta: Array, **options: Any) -> tuple[Fits, Array]:
         settings = self.settings
@@ -109,11 +107,6 @@ class Arena:
             resumed, _ = run(fits.theta[back])
             fits = (fits[~back] + resumed)[np.argsort(np.argsort(back, kind="stable"))]
         return fits, judge.merit(fits, self.n)
-
-    def contenders(self, standings: Standings) -> Array:
-        """Which optima could be the best on all rows, or once they have converged."""
-        doubt = 5 * self.tie if self.exact else 1.5 * self.noise
-        return standings.merit >= standings.merit[0] - doubt
 
     def _hopeless(self, judge: Judge, record: float, fits: Fits, pace: Array) -> Array:
         """The starts that would stay far behind even if they kept up their pace for long."""

@@ -7,12 +7,15 @@ import numpy as np
 from expfam_bregman._types import Array
 from expfam_bregman.engine.blocks import Block, Source
 from expfam_bregman.mixture.em import Fits, climb
+from expfam_bregman.mixture.ground import Ground
 from expfam_bregman.mixture.merit import Judge
 from expfam_bregman.mixture.model import Model
 from expfam_bregman.mixture.moves import Moves
 from expfam_bregman.mixture.race import AGREED, Arena, Settings, Standings
 from expfam_bregman.mixture.starts import Starts
-from expfam_bregman.mixture.sweep import row_cost
+
+_MANY = 32  # Starts in one round.
+_FINALISTS = 3  # The most optima that are compared on all rows.
 
 
 @dataclass(frozen=True)
@@ -50,20 +53,10 @@ class Search:
         self.judge = Judge(model, single)
 
     def run(self) -> Outcome:
-        settings, arena = self.settings, self.pool
-        if settings.k == 1:
+        if self.settings.k == 1:
             return self.finish(self.model.pooled(1, 1))
-        starts, size = arena.starts(self.rng), sample_size(self.model, settings.k)
-        if len(starts.rows.w) <= 1.5 * size:
-            standings = self._explore(arena, starts)
-        else:
-            sample = Arena(self.model, _coreset(starts, size), False, settings)
-            standings = self._promote(self._explore(sample, sample.starts(self.rng)), sample, arena)
-            if settings.n_init is None:
-                standings = self._rearrange(arena, starts, standings, 3, patience=0)
-        if arena is not self.whole and arena.contenders(standings).sum() > 1:
-            standings, arena = self._promote(standings, arena, self.whole), self.whole
-        going = arena.contenders(standings)
+        standings = self._standings()
+        going = standings.merit >= standings.merit[0] - 5 * self.whole.tie
         # A rate that was zero on a sample need not be on all rows.
         theta = self.model.pack(standings.theta[..., 0], self.model.each("loosen", standings.theta))
         outcome = self.finish(theta[going], standings.votes[going])
@@ -72,57 +65,80 @@ class Search:
             outcome = self.finish(theta, standings.votes)
         return replace(outcome, n_starts=self.n_starts)
 
-    def _promote(self, standings: Standings, arena: Arena, larger: Arena) -> Standings:
-        self.settings.progress.stage = "comparing the best starts"
-        going = arena.contenders(standings)
-        return larger.race(standings.theta[going], self.judge, votes=standings.votes[going])
+    def _standings(self) -> Standings:
+        """Search the fewest rows that may do, and take whatever they leave open to more."""
+        pool, size = Ground(self.pool, self.rng), sample_size(self.model, self.settings.k)
+        if len(pool.starts.rows.w) <= 1.5 * size:
+            standings = self._explore(pool)
+        else:
+            standings, is_clear = self._scout(_coreset(pool.starts, size))
+            standings = self._promote(standings, self.pool)
+            if len(standings.theta) == 1 and is_clear:
+                return standings
+            if not self.settings.n_init:
+                count, patience = pool.afford(2e6, 4, 16), int(len(standings.theta) > 1)
+                standings = self._rearrange(pool, standings, count, patience)
+        return standings if self.pool is self.whole else self._confirm(pool, standings)
 
-    def _enter(self, theta: Array) -> Array:
-        self.n_starts += len(theta)
-        self.settings.progress.stage = f"racing {self.n_starts} starts"
-        return theta
+    def _scout(self, rows: Block) -> tuple[Standings, bool]:
+        """The optima that a sample leaves in the running, and whether its best wants no moves."""
+        sample = Ground(Arena(self.model, rows, False, self.settings), self.rng)
+        standings = sample.rivals(self._explore(sample))
+        return standings, bool(self.settings.n_init) or sample.moves(standings).is_sound
 
-    def _explore(self, arena: Arena, starts: Starts) -> Standings:
-        settings = self.settings
-        cost = len(starts.rows.w) * settings.k * row_cost(self.model)
-        count = settings.n_init or int(np.clip((6e5 if arena.exact else 2e5) / cost, 8, 32))
-        standings = arena.race(self._enter(starts.fresh(count)), self.judge)
+    def _explore(self, ground: Ground) -> Standings:
+        exact = ground.arena.exact
+        count = self.settings.n_init or ground.afford(6e5 if exact else 2e5, 8, _MANY)
+        standings = ground.arena.race(self._enter(ground.starts.fresh(count)), self.judge)
         agreed = standings.votes[0] / count
-        if settings.n_init or agreed > AGREED:
+        if self.settings.n_init or (agreed > AGREED and count == _MANY):
             return standings
-        return self._rearrange(arena, starts, standings, count, 1 + (arena.exact and agreed < 0.1))
+        return self._rearrange(ground, standings, count, 1 if exact and agreed >= 0.1 else 2)
 
     def _rearrange(
-        self, arena: Arena, starts: Starts, standings: Standings, count: int, patience: int
+        self, ground: Ground, standings: Standings, count: int, patience: int
     ) -> Standings:
         """Add rounds of moves from the best fit, until ``patience`` rounds in a row gain nothing.
 
-        Without patience, only the few best moves are tried.
+        Without patience, there are rounds only while some component is not needed.
         """
-        idle = 0
+        arena, idle = ground.arena, 0
         for _ in range(5 + self.settings.k):
-            moves, record = Moves(starts, standings.theta[0]), standings.merit[0]
-            if not (arena.exact and patience) and self._is_sound(arena, moves, quick=not patience):
+            moves, record = ground.moves(standings), standings.merit[0]
+            if (not arena.exact and moves.is_sound) if patience else moves.needs_all:
                 break
-            n_best = count // (4 if idle else 2) if patience else count
+            n_best = count // (4 if idle else 2)
             standings = arena.race(self._round(moves, n_best, count), self.judge, standings)
-            idle = 0 if standings.merit[0] > record + arena.tie else idle + 1
+            gained = standings.merit[0] > record + (arena.tie if arena.exact else arena.noise)
+            idle = 0 if gained else idle + 1
             if idle >= max(patience, 1):
                 break
         return standings
 
     def _round(self, moves: Moves, n_best: int, count: int) -> Array:
         """The best moves and, to make up ``count``, fresh starts and random moves."""
-        theta = [moves.best(n_best)]
-        if count > n_best:
-            fresh = moves.starts.fresh(count // 4)
-            theta += [fresh, moves.random(count - len(fresh) - len(theta[0]))]
-        return self._enter(np.concatenate(theta))
+        theta = [moves.best(n_best), moves.starts.fresh(count // 4)]
+        return self._enter(np.concatenate([*theta, moves.random(count - sum(map(len, theta)))]))
 
-    def _is_sound(self, arena: Arena, moves: Moves, quick: bool) -> bool:
-        """Whether every component is needed and, unless ``quick``, none is evidently two."""
-        chance = (3 + self.model.n_parameters(2) - self.model.n_parameters(1)) / arena.n
-        return moves.least_loss() > 3 * chance and (quick or moves.splits[0].max() < chance)
+    def _confirm(self, pool: Ground, standings: Standings) -> Standings:
+        """From the standings on the pool to those on all rows."""
+        if self.settings.n_init or pool.moves(standings).needs_all:
+            rivals = pool.rivals(standings)[:_FINALISTS]
+            return self._promote(rivals, self.whole) if len(rivals.theta) > 1 else standings
+        # A component that the pool does not need has settled on a chance clump of its rows, and
+        # would stay there. All rows may have a use for it.
+        more = self._enter(np.concatenate([pool.moves(standings).best(1), pool.starts.fresh(1)]))
+        theta, votes = np.concatenate([standings.theta[:1], more]), [standings.votes[0], 1, 1]
+        return self.whole.race(theta, self.judge, votes=np.array(votes))
+
+    def _promote(self, standings: Standings, larger: Arena) -> Standings:
+        self.settings.progress.stage = "comparing the best starts"
+        return larger.race(standings.theta, self.judge, votes=standings.votes)
+
+    def _enter(self, theta: Array) -> Array:
+        self.n_starts += len(theta)
+        self.settings.progress.stage = f"racing {self.n_starts} starts"
+        return theta
 
     def finish(self, theta: Array, votes: Array | int = 1) -> Outcome:
         """Climb all the way on all rows, and keep the best, with its components by weight."""

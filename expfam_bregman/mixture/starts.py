@@ -24,8 +24,8 @@ class Starts:
         views = [e.view(part) for e, part in zip(model.emissions, self.rows.parts, strict=True)]
         self.geometry = Geometry(views, self.rows.w)
 
-    def batches(self, count: int) -> list[slice]:
-        return spans(count, _CELLS // (self.k * max(len(self.rows.w), self.model.width)))
+    def batches(self, count: int, k: int | None = None) -> list[slice]:
+        return spans(count, _CELLS // ((k or self.k) * max(len(self.rows.w), self.model.width)))
 
     def fresh(self, count: int) -> Array:
         """Starts of four kinds in turn, since each fails on some data. The first is the safest."""
@@ -71,6 +71,12 @@ class Starts:
     def random_rows(self, shape: tuple[int, ...]) -> Array:
         edges = np.cumsum(self.geometry.w)
         return np.searchsorted(edges, self.rng.random(shape) * edges[-1])
+
+    @np.errstate(all="ignore")
+    def scores(self, theta: Array) -> Array:
+        """log(weight × density): (starts, k, rows)."""
+        plan = Plan(self.model, theta)
+        return plan.scores(self.rows) + plan.carrier(self.rows)
 
     def fitted(self, memberships: Array) -> Array:
         """The M-step, on memberships softened so that none starts empty or on a boundary."""
