@@ -11,7 +11,6 @@ import pandas as pd
 
 from expfam_bregman.cli.columns import Column
 from expfam_bregman.cli.grid import SAMPLE
-from expfam_bregman.cli.identifiers import DATES, IDENTIFIERS
 from expfam_bregman.cli.layout import read_sheet
 from expfam_bregman.cli.notation import is_like
 from expfam_bregman.cli.output import tell
@@ -19,6 +18,7 @@ from expfam_bregman.cli.sheet import Sheet
 from expfam_bregman.cli.source import Source
 from expfam_bregman.cli.table import Table
 from expfam_bregman.cli.totals import refuse_totals
+from expfam_bregman.engine.identifiers import DATES, IDENTIFIERS
 
 _FREQUENCY_NAME = r"counts?|freq(uency|uencies)?|n|weights?"
 _MANY_COLUMNS = 50

@@ -15,10 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from expfam_bregman._types import Array
-from expfam_bregman.cli import identifiers
 from expfam_bregman.cli.grid import SAMPLE
 from expfam_bregman.cli.header import line_range
-from expfam_bregman.cli.identifiers import DATES, HEAD, IDENTIFIERS
 from expfam_bregman.cli.notation import (
     AMBIGUOUS,
     ANY_NUMBER,
@@ -30,6 +28,8 @@ from expfam_bregman.cli.notation import (
     mask,
 )
 from expfam_bregman.cli.sheet import Sheet
+from expfam_bregman.engine import identifiers
+from expfam_bregman.engine.identifiers import DATES, HEAD, IDENTIFIERS
 
 _FAILED_NUMBER = rf"[^#]*[0-9０-９][-)]?|{SPREADSHEET_ERROR}|-?inf(inity)?"
 _ORDINAL = r"\d+(st|nd|rd|th)"

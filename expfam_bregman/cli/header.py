@@ -8,9 +8,9 @@ import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.cli.grid import Grid
-from expfam_bregman.cli.identifiers import DATE
 from expfam_bregman.cli.notation import ANY_NUMBER, SPREADSHEET_ERROR, is_like
 from expfam_bregman.cli.output import tell
+from expfam_bregman.engine.identifiers import DATE
 
 _VALUE = rf"[<>≤≥~($€£]? ?{ANY_NUMBER} ?[-)%€]?|{DATE}|{SPREADSHEET_ERROR}|-?inf|true|false"
 _COMMENT = r"(#|//|%)\s.*"

@@ -1,6 +1,5 @@
 """Which columns of a table are variables, and what kind of values each holds."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,14 +9,13 @@ import pandas as pd
 from pandas.api import types
 
 from expfam_bregman._types import Array
+from expfam_bregman.engine import identifiers
 from expfam_bregman.engine.blocks import Block, upcoming
 from expfam_bregman.engine.columns import Columns
 from expfam_bregman.engine.survey import Survey
 from expfam_bregman.engine.tables import open_table, peek
 
 _FEW_VALUES = 12  # Numbers with no more distinct values may be codes.
-_IDENTIFIER = re.compile(r"(.*[\W_])?(id|uuid)|row[\W_]?names?|unnamed: \d+", re.IGNORECASE)
-_DATE = r"\d{4}-\d\d-\d\d.*|\d\d?[/.]\d\d?[/.]\d{4}.*"
 _AMOUNT = r"\s*[-+$€£]?\s*\d[\d,. ]*%?\s*"
 _TIMES = ("datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period")
 
@@ -102,21 +100,13 @@ def _no_variable(column: pd.Series, by_values: bool) -> str | None:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return None
     if types.infer_dtype(column) in _TIMES:
-        return "holds dates or times"
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(column.name))
-    named, cells = bool(_IDENTIFIER.fullmatch(name)), column.iloc[:4096].dropna()
+        return identifiers.DATES
+    name, cells = str(column.name), column.iloc[: identifiers.HEAD].dropna()
     if types.is_numeric_dtype(column.dtype):
         x = cells.to_numpy(dtype=float)
-        serial = by_values and len(x) >= 20 and np.isfinite(x).all() and (np.diff(x) == 1).all()
-        return "holds identifiers" if (named or serial) and (x == np.floor(x)).all() else None
-    text = cells.astype(str)
-    if len(text) and text.str.fullmatch(_DATE).mean() > 0.5:
-        return "holds dates or times"
-    distinct = text.nunique()
-    rarely_repeated = distinct == len(text) >= 20 or distinct > max(20, len(text) / 2)
-    if named or (by_values and rarely_repeated and _holds_labels(column)):
-        return "holds identifiers"
-    return None
+        return identifiers.reason_in_numbers(name, x, by_values) if np.isfinite(x).all() else None
+    text = cells.astype(str).tolist()
+    return identifiers.reason_in_text(name, text, by_values and _holds_labels(column))
 
 
 def _holds_labels(column: pd.Series) -> bool:
