@@ -17,7 +17,6 @@ from expfam_bregman.bayes.posterior import draws_of, sample
 from expfam_bregman.engine.checks import as_generator
 from expfam_bregman.mixture.estimator import Mixture
 from expfam_bregman.mixture.fitted import EXTRAS
-from expfam_bregman.mixture.replicates import given_total
 
 _COLUMNS = [
     *("rank", "elpd_loo", "se", "elpd_diff", "se_diff", "p_loo", "pareto_k", "n_high_k"),
@@ -125,7 +124,7 @@ def _outcomes(observed: Observations) -> dict[Any, str]:
     for part in observed.model.parts:
         part.family.require_normalized("compare")
         kind = "a mass function" if part.family.discrete else "a density"
-        kind += " given each row's total" * given_total(part.family)
+        kind += " given each row's total" * part.family.given_total
         kind += " with censoring" * bool(censored and "censored" in part.family.extras)
         kinds |= dict.fromkeys(part.columns.names, kind)
     return kinds

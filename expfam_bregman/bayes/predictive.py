@@ -17,7 +17,7 @@ from expfam_bregman.engine.threads import ordered_map, serial_blas
 from expfam_bregman.mixture.estimator import Mixture
 from expfam_bregman.mixture.fitted import PerRow
 from expfam_bregman.mixture.model import Model
-from expfam_bregman.mixture.replicates import Replicator, given_total
+from expfam_bregman.mixture.replicates import Replicator
 
 _CELLS = 200_000  # In one simulated table.
 _BINS = 30
@@ -118,7 +118,7 @@ def _comparable(model: Model, rows: Block) -> Array:
     """The cells, less the multinomial rows with gaps, whose totals are unknown."""
     cells = rows.X.copy()
     for part in model.parts:
-        if given_total(part.family):
+        if part.family.given_total:
             cells[np.ix_(np.isnan(cells[:, part.indices]).any(axis=1), part.indices)] = np.nan
     return cells
 

@@ -2,17 +2,21 @@
 
 import numpy as np
 from scipy.cluster.vq import vq
-from sklearn.cluster import kmeans_plusplus
 
 from expfam_bregman._types import Array
+from expfam_bregman.engine.seeding import plus_plus
 
 
 def rough_centres(
     points: Array, weights: Array, count: int, rng: np.random.Generator, n_moves: int
 ) -> Array:
     """Greedy k-means++ seeds, moved ``n_moves`` times to the means of their points."""
-    seed = int(rng.integers(2**31))
-    centres = kmeans_plusplus(points, count, sample_weight=weights, random_state=seed)[0]
+    norms = np.vecdot(points, points)
+
+    def squares(rows: Array) -> Array:
+        return np.maximum(norms[rows, None] + norms - 2 * points[rows] @ points.T, 0.0).T
+
+    centres = points[plus_plus(squares, weights, count, 1, rng, 2 + int(np.log(count)))[0]]
     for _ in range(n_moves):
         members = (nearest_centre(points, centres) == np.arange(count)[:, None]) * weights
         masses = members.sum(axis=1, keepdims=True)

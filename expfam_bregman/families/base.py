@@ -53,6 +53,16 @@ class Family(ABC):
         return False
 
     @property
+    def takes_labels(self) -> bool:
+        """Whether cells name categories, and are no amounts."""
+        return False
+
+    @property
+    def given_total(self) -> bool:
+        """Whether its likelihood is that of a row of counts given their total."""
+        return False
+
+    @property
     def extras(self) -> tuple[str, ...]:
         """Which of "exposure", "trials" and "censored" it understands."""
         return ()
@@ -145,7 +155,7 @@ class Family(ABC):
 
     def choose(self, labels: tuple[Any, ...], free: Sequence[int]) -> dict[int, bool]:
         """Which of a table's ``free`` columns to model, and whether each is categorical."""
-        return dict.fromkeys(free, False)
+        return dict.fromkeys(free, self.takes_labels)
 
     def split(self, columns: Columns) -> list[tuple["Family", tuple[int, ...]]]:
         """The independent parts: each a family, with the indices of its columns."""

@@ -35,6 +35,8 @@ class Categorical(Multinomial):
     """
 
     name = "categorical"
+    takes_labels = True
+    given_total = False
 
     def log_prob(self, x: ArrayLike, mean: ArrayLike) -> Array:
         x, n_levels = np.atleast_1d(x), np.shape(mean)[-1]
@@ -45,9 +47,6 @@ class Categorical(Multinomial):
         if (x.sum(axis=-1) != 1).any():
             raise ValueError("An indicator vector must hold a single one.")
         return super().log_prob(x, mean)
-
-    def choose(self, labels: tuple[Any, ...], free: Sequence[int]) -> dict[int, bool]:
-        return dict.fromkeys(free, True)
 
     def check(self, block: Block, survey: Survey, names: Sequence[Any]) -> None:
         """Any label will do."""

@@ -45,6 +45,7 @@ class Multinomial(Family):
     """
 
     name = "multinomial"
+    given_total = True
     support = NON_NEGATIVE
     discrete = True
     cumulant_function = LogSumExp()

@@ -8,11 +8,11 @@ import numpy as np
 from expfam_bregman._types import Array
 from expfam_bregman.engine.blocks import Block, Source
 from expfam_bregman.engine.progress import Progress
+from expfam_bregman.engine.seeding import plus_plus
 from expfam_bregman.engine.threads import ordered_map
 from expfam_bregman.mixture.kmeans_sample import Groups, Sample, sample_of
 from expfam_bregman.mixture.kmeans_table import Table
 from expfam_bregman.mixture.relocation import SAME, better, exchange, relocate, softened
-from expfam_bregman.mixture.seeding import plus_plus
 from expfam_bregman.mixture.voronoi import Cells
 
 _SAMPLE_CELLS = 1 << 21

@@ -6,9 +6,9 @@ import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.fused import share_out
+from expfam_bregman.engine.seeding import draw
 from expfam_bregman.mixture.geometry import nearest
 from expfam_bregman.mixture.race import Arena
-from expfam_bregman.mixture.seeding import draw
 from expfam_bregman.mixture.starts import Starts
 
 _LARGE = 1 << 16  # With so many parameters groups seldom overlap, and a climb takes much memory.

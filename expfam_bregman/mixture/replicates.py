@@ -3,19 +3,8 @@
 import numpy as np
 
 from expfam_bregman._types import Array
-from expfam_bregman.convex.legendre import Separable
 from expfam_bregman.engine.blocks import Block
-from expfam_bregman.families.base import Family
 from expfam_bregman.mixture.model import Model
-
-
-def takes_labels(family: Family) -> bool:
-    return family.choose((0,), [0])[0]
-
-
-def given_total(family: Family) -> bool:
-    """Whether its likelihood is that of a row of counts given their total."""
-    return not takes_labels(family) and not isinstance(family.cumulant_function, Separable)
 
 
 class Replicator:
@@ -28,7 +17,7 @@ class Replicator:
         self.limits: dict[int, _Limits] = {}
         for part in model.parts:
             given = {name: x for name, x in like.extras.items() if name in part.family.extras}
-            if given_total(part.family):
+            if part.family.given_total:
                 given["trials"] = np.nansum(self.cells[:, part.indices], axis=1)
             if (flags := given.pop("censored", None)) is not None:
                 self.limits |= {j: _Limits(self.cells[:, j], flags > 0) for j in part.indices}

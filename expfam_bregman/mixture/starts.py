@@ -7,9 +7,9 @@ import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.blocks import Block, spans
+from expfam_bregman.engine.seeding import plus_plus
 from expfam_bregman.mixture.geometry import Geometry, nearest
 from expfam_bregman.mixture.model import Model
-from expfam_bregman.mixture.seeding import plus_plus
 from expfam_bregman.mixture.sweep import Plan, Rows
 
 _CELLS = 1 << 19  # Starts are made together while their memberships fit in this.

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import kl_div
 
-from expfam_bregman.mixture.seeding import plus_plus
+from expfam_bregman.engine.seeding import plus_plus
 
 
 def seeds(x, k, n_starts=50, weights=None, n_candidates=1):

@@ -8,9 +8,9 @@ from scipy import stats
 
 import expfam_bregman as eb
 from benchmarks.mixture import simulate
+from expfam_bregman.engine.seeding import draw
 from expfam_bregman.mixture import climbers
 from expfam_bregman.mixture.geometry import nearest
-from expfam_bregman.mixture.seeding import draw
 
 
 # The best of 100 random starts of the NumPy EM in benchmarks/plain.py, on all rows.

@@ -11,7 +11,6 @@ from expfam_bregman.engine.survey import Survey
 from expfam_bregman.families import registry
 from expfam_bregman.families.base import Family
 from expfam_bregman.families.product import Product
-from expfam_bregman.mixture.replicates import given_total, takes_labels
 from expfam_bregman.mixture.selection.variables import Variables
 
 
@@ -42,7 +41,7 @@ class Candidate:
     @property
     def given_totals(self) -> frozenset[tuple[int, ...]]:
         """The groups of columns whose totals it takes as given."""
-        return frozenset(at for family, at in self.parts if given_total(family))
+        return frozenset(at for family, at in self.parts if family.given_total)
 
     def family(self, variables: Variables) -> Family:
         """A plain family if one takes the whole table, and otherwise a product."""
@@ -70,8 +69,12 @@ class Menu:
         self.variables, self.asked = variables, asked
         everything = [make() for make in registry.FAMILIES.values()]
         plain = everything if asked is None else [f for f in asked if not isinstance(f, Product)]
-        if plain and not any(map(takes_labels, plain)) and variables.are_labels.any():
-            self._for_labels = [family for family in everything if takes_labels(family)]
+        if (
+            plain
+            and not any(family.takes_labels for family in plain)
+            and variables.are_labels.any()
+        ):
+            self._for_labels = [family for family in everything if family.takes_labels]
         else:
             self._for_labels = []
         self.allowed = {f: self._columns_for(f) for f in plain if f.normalized}
@@ -82,11 +85,11 @@ class Menu:
 
     def _columns_for(self, family: Family) -> Array:
         variables, survey = self.variables, self.variables.survey
-        if takes_labels(family):
+        if family.takes_labels:
             return variables.are_labels | variables.may_be_codes | (self.asked is not None)
         fits = family.support.contains(survey.low) & family.support.contains(survey.high)
         fits &= ~variables.are_labels & ~(family.discrete & (survey.fractional > 0))
-        if given_total(family):
+        if family.given_total:
             return fits & (fits.sum() > 1) & (not survey.missing[fits].any() or bool(self.asked))
         if survey.extras.keys() & set(family.extras):
             for j in np.flatnonzero(fits).tolist():
@@ -111,9 +114,9 @@ class Menu:
         binary = (survey.low == 0) & (survey.high == 1) & (survey.fractional == 0)
         settled = (settled & variables.may_be_codes) | binary
         for family, fits in self.allowed.items():
-            if takes_labels(family):
+            if family.takes_labels:
                 fits &= ~binary | variables.are_labels
-            elif not (given_total(family) or (family.discrete and self.uses_extras(family))):
+            elif not (family.given_total or (family.discrete and self.uses_extras(family))):
                 fits &= ~settled | (binary & family.discrete & (family.support.high == 1))
             if family.support.closed_low and not (family.discrete or self.uses_extras(family)):
                 # Rounded to reach its own lower end, a density only mimics a family of counts.
@@ -140,7 +143,7 @@ class Menu:
 
     def options(self, j: int) -> list[Family]:
         """The families that can take a column by itself."""
-        return [f for f, fits in self.allowed.items() if fits[j] and not given_total(f)]
+        return [f for f, fits in self.allowed.items() if fits[j] and not f.given_total]
 
     def candidates(self) -> tuple[list[Candidate], list[str]]:
         """Each family on every column that allows it, and why any that was asked for is absent."""
@@ -171,7 +174,7 @@ class Menu:
         """For a column that a family cannot take: labels if it may be, else the first that can."""
         options = self.options(j)
         if self.asked is None:
-            options.sort(key=lambda family: not takes_labels(family))
+            options.sort(key=lambda family: not family.takes_labels)
         return options[0] if options else None
 
     def _why_not(self, family: Family, fits: Array) -> str:

@@ -13,7 +13,6 @@ from expfam_bregman.mixture.estimator import Mixture
 from expfam_bregman.mixture.fitted import information_criteria
 from expfam_bregman.mixture.merit import Judge
 from expfam_bregman.mixture.race import Settings
-from expfam_bregman.mixture.replicates import given_total
 from expfam_bregman.mixture.search import Outcome, Search, sample_size
 from expfam_bregman.mixture.selection import intervals, scarcity
 from expfam_bregman.mixture.selection.candidates import Candidate
@@ -188,7 +187,7 @@ class Entrant:
 
     @cached_property
     def _totals(self) -> list[Total]:
-        parts = [part for part in self.data.model.parts if given_total(part.family)]
+        parts = [part for part in self.data.model.parts if part.family.given_total]
         if not self.rules.with_totals:
             return []
         if any(part.emission.survey.has_gaps for part in parts):

@@ -17,7 +17,6 @@ from expfam_bregman.engine.survey import Survey
 from expfam_bregman.engine.tally import tally
 from expfam_bregman.families.base import Family
 from expfam_bregman.mixture.model import Model
-from expfam_bregman.mixture.replicates import given_total, takes_labels
 from expfam_bregman.mixture.scoring import Scorer
 from expfam_bregman.mixture.selection import intervals
 from expfam_bregman.mixture.selection.candidates import Candidate, Menu
@@ -44,7 +43,7 @@ def proposals(menu: Menu, entrant: Entrant, k: int) -> list[Candidate]:
     """The candidates that the columns prefer, given an entrant's fit."""
     variables, current = menu.variables, entrant.candidate.by_column
     open_columns = [j for j in range(len(current)) if len(menu.options(j)) > 1]
-    if not 0 < len(open_columns) <= _MOST_COLUMNS or any(map(given_total, current)):
+    if not 0 < len(open_columns) <= _MOST_COLUMNS or any(family.given_total for family in current):
         return []
     stride = 1 + len(entrant.data.rows) // _ROWS
     rows = entrant.data.rows[::stride]
@@ -80,7 +79,7 @@ def _forms(menu: Menu, j: int) -> list[tuple[Family, bool]]:
             shared = survey.columns(tuple(np.flatnonzero(menu.allowed[family])))
             guesses = list(dict.fromkeys(guesses + family.guesses(shared)))
         forms += [(form, bool(guesses)) for form in guesses or [family]]
-    return [(f, guess) for f, guess in forms if takes_labels(f) or f.support.contains(own.high[0])]
+    return [(f, guess) for f, guess in forms if f.takes_labels or f.support.contains(own.high[0])]
 
 
 def _picks(
@@ -122,7 +121,7 @@ class _Column:
 
     def trial(self, family: Family, is_guess: bool) -> _Trial | None:
         """None if it is constant within a component, where an infinite density is no merit."""
-        levels = tuple(self.values.tolist()) if takes_labels(family) else None
+        levels = tuple(self.values.tolist()) if family.takes_labels else None
         extras = {name: x for name, x in self.extras.items() if name in family.extras}
         x, which = (self.x, np.arange(len(self.x))) if extras else (self.values, self.which)
         x = np.arange(len(x), dtype=float) if levels else x
