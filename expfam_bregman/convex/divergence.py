@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from expfam_bregman._types import Array, Matrix
+from expfam_bregman.convex.canonical import canonical
 from expfam_bregman.convex.cells import require_within
 from expfam_bregman.convex.interval import Interval
 from expfam_bregman.convex.legendre import Legendre, Separable
@@ -97,12 +98,7 @@ class Divergence:
         return float(shares @ Points(self.generator, X).divergences((shares @ X)[None])[:, 0])
 
     def _argument(self, x: Any) -> Matrix:
-        # SciPy often knows the answer already, and a conversion would forget it.
-        is_canonical = not sparse.issparse(x) or (x.format == "csr" and x.has_canonical_format)
-        x = sparse.csr_array(x, dtype=float) if sparse.issparse(x) else np.asarray(x, dtype=float)
-        if not is_canonical and not x.has_canonical_format:
-            x = x.copy()
-            x.sum_duplicates()
+        x = canonical(x, float) if sparse.issparse(x) else np.asarray(x, dtype=float)
         require_within(x, self.domain.closure, f"The {self.name!r} divergence")
         return x
 

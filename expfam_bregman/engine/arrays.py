@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from expfam_bregman._types import Matrix
+from expfam_bregman.convex.canonical import canonical
 from expfam_bregman.convex.cells import require_within
 from expfam_bregman.convex.interval import REALS, Interval
 from expfam_bregman.engine.checks import refuse_lazy
@@ -44,15 +45,6 @@ def read_matrix(
     if domain is not None:
         names = getattr(estimator, "feature_names_in_", None)
         require_within(X, domain, subject or name, names=names)
-    return X
-
-
-def canonical(X: Matrix) -> Matrix:
-    """A sparse matrix as a CSR array with sorted entries, none repeated."""
-    X = sparse.csr_array(X)
-    if not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
     return X
 
 

@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from expfam_bregman._types import Array, Matrix
+from expfam_bregman.convex.canonical import canonical
 from expfam_bregman.convex.cells import require_within
 from expfam_bregman.convex.interval import NON_NEGATIVE
 from expfam_bregman.engine.blocks import Block, block_rows, spans
@@ -34,13 +35,7 @@ def as_table(X: Any, user: str) -> Any:
         X = np.ma.filled(X.astype(float), np.nan)
     if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"):
         X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, estimator=user)
-    if sparse.issparse(X):
-        # SciPy often knows the answer already, and a conversion would forget it.
-        is_canonical, X = X.has_canonical_format, sparse.csr_array(X)
-        if not is_canonical:
-            X = X.copy()
-            X.sum_duplicates()
-    return X
+    return canonical(X) if sparse.issparse(X) else X
 
 
 def one_for_each_row(values: Any, n_rows: int, name: str) -> Array:
@@ -59,6 +54,19 @@ def _column(table: Any, label: Any) -> pd.Series:
         return table.iloc[:, table.columns.get_loc(label)]
     cells = table[:, [label]].toarray()[:, 0] if sparse.issparse(table) else table[:, label]
     return pd.Series(cells, name=label)
+
+
+def _sparse_rows(X: Matrix, rows: slice) -> Matrix:
+    """Rows in double precision that share the memory of ``X`` where they can.
+
+    Slicing would test every column index, and the constructor would copy the views.
+    """
+    starts = X.indptr[rows.start : rows.stop + 1]
+    stored = slice(starts[0], starts[-1])
+    part = sparse.csr_array((len(starts) - 1, X.shape[1]))
+    part.data = np.ascontiguousarray(X.data[stored], float)
+    part.indices, part.indptr = np.ascontiguousarray(X.indices[stored]), starts - starts[0]
+    return part
 
 
 class Encoded(NamedTuple):
@@ -85,15 +93,11 @@ class Encoded(NamedTuple):
         X: Matrix
         if isinstance(cells, list):
             X = np.array([column[rows] for column in cells], dtype=self.dtype).T
-        elif sparse.issparse(cells):  # Slicing tests every column index: slower than a pass.
-            starts = cells.indptr[rows.start : rows.stop + 1]
-            stored = slice(starts[0], starts[-1])
-            parts = cells.data[stored], cells.indices[stored], starts - starts[0]
-            X = sparse.csr_array(parts, shape=(len(starts) - 1, cells.shape[1]))
+        elif sparse.issparse(cells):
+            X = _sparse_rows(cells, rows)
         else:
             X = cells[rows]
-        is_sparse = sparse.issparse(X)
-        X = X.astype(float, copy=False) if is_sparse else np.ascontiguousarray(X, dtype=self.dtype)
+        X = X if sparse.issparse(X) else np.ascontiguousarray(X, dtype=self.dtype)
         taken = {name: np.ascontiguousarray(x[rows], float) for name, x in self.per_row.items()}
         return Block(X, taken.pop(WEIGHTS, None), taken, self.first_row + rows.start)
 

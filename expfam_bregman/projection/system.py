@@ -9,11 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from expfam_bregman._types import Array, Matrix
+from expfam_bregman.convex.canonical import canonical
 from expfam_bregman.convex.cells import require_within
 from expfam_bregman.convex.design import TINY, Design
 from expfam_bregman.convex.forward import relative_residual
 from expfam_bregman.convex.interval import REALS
-from expfam_bregman.engine.arrays import canonical
 from expfam_bregman.engine.checks import refuse_lazy
 from expfam_bregman.engine.design import TiledDesign
 

@@ -6,10 +6,10 @@ import numpy as np
 from scipy import sparse
 
 from expfam_bregman._types import Array, Matrix
+from expfam_bregman.convex.canonical import canonical
 from expfam_bregman.convex.cells import require_within
 from expfam_bregman.convex.divergence import Divergence
 from expfam_bregman.convex.interval import NON_NEGATIVE
-from expfam_bregman.engine.arrays import canonical
 from expfam_bregman.factor import inputs
 
 
