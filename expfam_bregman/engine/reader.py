@@ -14,7 +14,8 @@ from expfam_bregman.convex.canonical import canonical
 from expfam_bregman.convex.cells import require_within
 from expfam_bregman.convex.interval import NON_NEGATIVE
 from expfam_bregman.engine.blocks import Block, block_rows, spans
-from expfam_bregman.engine.columns import encode, levels_of
+from expfam_bregman.engine.codes import encode, levels_of
+from expfam_bregman.engine.columns import any_coded, numbered
 
 WEIGHTS = "sample_weight"
 
@@ -134,7 +135,8 @@ class Reader:
 
     @property
     def needed(self) -> list[Any]:
-        return list(dict.fromkeys([*self.names, *self.roles.values()]))
+        roles = dict.fromkeys(self.roles.values())
+        return [*self.names, *(name for name in roles if name not in self.names)]
 
     def _per_row(self, table: Any, values: Mapping[str, Array], first_row: int) -> dict[str, Array]:
         named = {r: encode(_column(table, name), None, first_row) for r, name in self.roles.items()}
@@ -154,10 +156,10 @@ class Reader:
     def encode(self, table: Any, values: Mapping[str, Array], first_row: int) -> Encoded:
         names, cells = self.names, table
         is_matrix = not isinstance(table, dict | pd.DataFrame) and table.dtype.kind in "biuf"
-        if not is_matrix or any(levels is not None for levels in self.levels):
+        if not is_matrix or any_coded(self.levels):
             pairs = zip(names, self.levels, strict=True)
             cells = [_encoded(table, name, levels, first_row) for name, levels in pairs]
-        elif names != tuple(range(table.shape[1])):
+        elif names != numbered(table.shape[1]):
             is_sparse = sparse.issparse(table)
             cells = table[:, list(names)] if is_sparse else [table[:, i] for i in names]
         arrays = cells if isinstance(cells, list) else [cells]

@@ -15,7 +15,8 @@ from scipy import sparse
 from expfam_bregman._types import Array
 from expfam_bregman.engine.blocks import Source
 from expfam_bregman.engine.checks import check_weights, is_lazy
-from expfam_bregman.engine.columns import Columns, is_one_column, levels_of
+from expfam_bregman.engine.codes import is_one_column, levels_of
+from expfam_bregman.engine.columns import Columns, at, is_numbered, numbered
 from expfam_bregman.engine.reader import WEIGHTS, Reader, Seen, as_table, one_for_each_row
 from expfam_bregman.engine.streams import Mapped, Stream, Streamed
 
@@ -51,7 +52,7 @@ class InMemory:
     def __init__(self, X: Any, user: str) -> None:
         self.table = X = as_table(X, user)
         is_frame = isinstance(X, pd.DataFrame)
-        self.labels = tuple(X.columns.tolist() if is_frame else range(X.shape[1]))
+        self.labels = tuple(X.columns.tolist()) if is_frame else numbered(X.shape[1])
         self.values: dict[str, Array] = {}
 
     def attach(self, values: Mapping[str, Any], needed: list[Any], reused: bool) -> None:
@@ -178,7 +179,7 @@ def open_table(
     """
     store = store_of(X, user)
     labels = store.labels
-    if len(set(labels)) < len(labels):
+    if not is_numbered(labels) and len(set(labels)) < len(labels):
         raise ValueError(f"X has two columns named {Counter(labels).most_common(1)[0][0]!r}.")
     given = {role: value for role, value in (per_row or {}).items() if value is not None}
     if isinstance(columns, Columns):
@@ -197,15 +198,10 @@ def open_table(
             )
         positions, learn = columns.find(labels, user), new_levels
     else:
-        free = [i for i, label in enumerate(labels) if label not in roles.values()]
-        chosen = columns(labels, free)
-        positions, learn = tuple(sorted(chosen)), True
-        if not positions:
-            raise ValueError("X has no column left to model.")
-        unknown = tuple(() if chosen[i] else None for i in positions)
-        columns = Columns(labels, positions, unknown, tuple(roles.items()))
+        columns = _chosen(labels, columns, roles)
+        positions, learn = columns.positions, True
 
-    reader = Reader(tuple(labels[i] for i in positions), columns.levels, roles, keep_float32)
+    reader = Reader(at(labels, positions), columns.levels, roles, keep_float32)
     store.attach({r: x for r, x in given.items() if r not in roles}, reader.needed, learn)
     if counted:
         store.count()
@@ -213,6 +209,20 @@ def open_table(
         columns = replace(columns, levels=_with_levels_of(store, reader))
     source = store.source(replace(reader, levels=columns.levels), n_jobs)
     return replace(source, weighted=WEIGHTS in given), columns
+
+
+def _chosen(labels: tuple[Any, ...], choose: Choice, roles: Mapping[str, str]) -> Columns:
+    free: Sequence[int] = range(len(labels))
+    if roles:
+        free = [i for i in free if labels[i] not in roles.values()]
+    chosen = choose(labels, free)
+    if not chosen:
+        raise ValueError("X has no column left to model.")
+    positions = numbered(len(labels)) if len(chosen) == len(labels) else tuple(sorted(chosen))
+    unknown: tuple[tuple[Any, ...] | None, ...] = (None,) * len(chosen)
+    if any(chosen.values()):
+        unknown = tuple(() if chosen[i] else None for i in positions)
+    return Columns(labels, positions, unknown, tuple(roles.items()))
 
 
 def _with_levels_of(store: Store, reader: Reader) -> tuple[tuple[Any, ...] | None, ...]:

@@ -12,7 +12,6 @@ from numbers import Integral
 from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  Loads the BLAS that numba calls, so that the limit reaches it.
-from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
@@ -22,7 +21,13 @@ _local = threading.local()
 _lock = threading.Lock()
 _limits: list[Any] = []
 _controller = cache(ThreadpoolController)
-_cores = cache(cpu_count)
+
+
+@cache
+def _cores() -> int:
+    from joblib import cpu_count  # Slow to import, and not needed to print a family's formulas.
+
+    return cpu_count()
 
 
 def thread_count(n_jobs: int | None) -> int:

@@ -16,6 +16,7 @@ from expfam_bregman.convex.divergence import Divergence
 from expfam_bregman.convex.interval import UNIT
 from expfam_bregman.engine.blocks import Source
 from expfam_bregman.engine.checks import as_generator, check_choice, check_count, check_number
+from expfam_bregman.engine.codes import decode, mend
 from expfam_bregman.engine.columns import Columns
 from expfam_bregman.engine.memory import require_memory
 from expfam_bregman.engine.survey import Survey
@@ -268,7 +269,7 @@ class FittedMixture(DensityMixin, BaseEstimator):
         return rewritten(self._imputed, X, extras, "Mixture.impute")
 
     def _imputed(self, X: Any, extras: dict[str, PerRow]) -> Any:
-        return self.columns_.mend(X, self._for_each_row(Scorer.filled, X, extras))
+        return mend(self.columns_, X, self._for_each_row(Scorer.filled, X, extras))
 
     def sample(
         self, n_samples: int = 1, random_state: Seed = None, **extras: ArrayLike
@@ -284,7 +285,7 @@ class FittedMixture(DensityMixin, BaseEstimator):
         require_memory(16 * n * (len(model.columns) + 1), f"{n:,} rows", "Draw fewer at a time.")
         per_row = {name: np.broadcast_to(np.asarray(x, float), n) for name, x in extras.items()}
         X, labels = draw(model, self.theta_, n, per_row, rng, self.n_jobs)
-        return model.columns.decode(X), labels
+        return decode(model.columns, X), labels
 
     def __sklearn_is_fitted__(self) -> bool:
         return "theta_" in vars(self)

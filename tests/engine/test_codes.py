@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from expfam_bregman.engine.columns import UNSEEN, encode
+from expfam_bregman.engine.codes import encode
+from expfam_bregman.engine.columns import UNSEEN
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i8", "f4", "f8", object])
