@@ -80,6 +80,7 @@ def select(
             selection = eb.select(
                 **scaled,
                 families=noises,
+                columns=list(table.frame) if source.columns else None,
                 n_components=counts,
                 criterion=criterion.lower().replace("-", "_"),
                 cv=folds,

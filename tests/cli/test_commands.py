@@ -150,6 +150,15 @@ def test_select(run):
     np.testing.assert_array_equal(eb.load("m.json").means_, result["means"])
 
 
+def test_select_models_an_identifier_that_is_named(run):
+    counts = np.random.default_rng(0).poisson(4, 60)
+    pd.DataFrame({"id": range(60), "visits": counts, "w": 2}).to_csv("visits.csv", index=False)
+    outcome = run("select visits.csv -c ID,visits -w w -k 1 --save m.json")
+    assert outcome.status == 0
+    assert "Left out" not in outcome.out + outcome.err
+    assert eb.load("m.json").columns_.names == ("id", "visits")
+
+
 def test_select_on_a_frequency_table_says_when_the_winner_is_at_the_edge(run):
     text = run("select deaths.csv -w days -f poisson,gaussian:diag,variance=1 -k 1,2").out
     assert all(part in text for part in ("poisson: notices", "-1989.946", "Widen --components"))
@@ -235,6 +244,15 @@ def test_a_small_fit_loads_no_heavy_library(run):
         "assert not {'pymc', 'sympy', 'matplotlib', 'dask'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, "fit", "g.csv"], check=True, capture_output=True)
+
+
+def test_formulas_are_printed_without_the_libraries_for_tables():
+    script = (
+        "import sys; from expfam_bregman.cli import main; assert main() == 0; "
+        "assert not {'pandas', 'joblib', 'sklearn'} & set(sys.modules)"
+    )
+    command = [sys.executable, "-c", script, "divergence", "poisson", "--at", "3", "2"]
+    subprocess.run(command, check=True, capture_output=True)
 
 
 def test_without_a_writable_home_the_caches_go_to_a_temporary_folder(tmp_path):

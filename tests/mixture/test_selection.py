@@ -264,3 +264,26 @@ def test_one_column_in_dask():
     x = np.repeat([1, 2, 3, 20, 22, 25], 5)
     s = eb.select(da.from_array(x, 16), "poisson", [1, 2, 3], random_state=0)
     assert sorted(s.best.means_[:, 0]) == pytest.approx([2, 67 / 3], rel=1e-4)
+
+
+def test_named_columns_are_modelled_and_no_others(rng):
+    X = pd.DataFrame({"id": range(60), "a": rng.poisson(4, 60), "b": rng.normal(size=60)})
+    found = select(X, n_components=1, columns=["a", "id"])
+    assert (list(found.families), found.left_out) == (["id", "a"], {})
+    assert list(select(X, n_components=1, columns="id").families) == ["id"]
+    assert list(select(X.to_numpy(), n_components=1, columns=[0, 2]).families) == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"columns": ["a", "c"]}, "'c' is not in X"),
+        ({"columns": ["a", "one"]}, "'one' is constant"),
+        ({"columns": ["a", "one"], "sample_weight": "one"}, "'one' is used twice"),
+        ({"columns": []}, "no column left"),
+        ({"columns": "a", "families": eb.Product([("poisson", ["a"])])}, "its own"),
+    ],
+)
+def test_named_columns_that_cannot_be_modelled_are_refused(rng, options, message):
+    with pytest.raises(ValueError, match=message):
+        select(pd.DataFrame({"a": rng.poisson(4, 60), "one": 1}), **options)

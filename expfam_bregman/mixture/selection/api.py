@@ -36,6 +36,7 @@ def select(
     n_components: Iterable[int] | int = range(1, 7),
     random_state: Seed = None,
     *,
+    columns: Iterable[Any] | str | None = None,
     sample_weight: PerRow = None,
     exposure: PerRow = None,
     trials: PerRow = None,
@@ -51,8 +52,8 @@ def select(
 
     Where a density competes with a mass function, it is integrated over the interval that each
     value stands for. A collapsed fit never wins. Identifiers, dates, constants and linear functions
-    of other columns are left out, with a warning. On few rows, a lead must also outlast the term of
-    the corrected AIC.
+    of other columns are left out, with a warning, unless you name the ``columns``. On few rows, a
+    lead must also outlast the term of the corrected AIC.
 
     Parameters
     ----------
@@ -61,6 +62,9 @@ def select(
         By default, every registered family that a column's values allow. A family takes each
         column that it can, and a ``Product`` is fitted as it stands.
     n_components : the counts to try, or one count
+    columns : names of a frame's columns, or numbers of an array's
+        Model exactly these, even if one looks like an identifier. A constant among them, or a
+        linear function of the others, is refused.
     sample_weight, exposure, trials, censored, checkpoint : as in ``Mixture.fit``
     criterion : "bic", "aic", "icl" or "held_out"
         "held_out" takes the simplest model within one standard error of the best.
@@ -86,7 +90,9 @@ def select(
 
     with Progress("select", verbose) as progress, serial_blas(), saved:
         listed = menus.listed_columns(asked, tuple(peek(X, "select").columns)) if asked else None
-        menu = menus.Menu(examine(X, per_row, listed, rng, n_jobs), asked)
+        if listed is not None and columns is not None:
+            raise ValueError("A Product lists its own columns. Pass either it or columns.")
+        menu = menus.Menu(examine(X, per_row, listed, columns, rng, n_jobs), asked)
         candidates, notes = menu.candidates()
         if not candidates:
             raise ValueError(" ".join(["No family fits.", *notes]))

@@ -1,6 +1,6 @@
 """Which columns of a table are variables, and what kind of values each holds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -49,16 +49,22 @@ def examine(
     X: Any,
     per_row: Mapping[str, Any],
     listed: Mapping[int, bool] | None,
+    named: Iterable[Any] | str | None,
     rng: np.random.Generator,
     n_jobs: int | None,
 ) -> Variables:
-    """Survey a table. ``listed`` gives the positions to model, and which may hold only labels."""
+    """Survey a table. ``listed`` gives the positions to model, and which may hold only labels.
+
+    Otherwise the columns are those ``named``, or else all that look like variables.
+    """
     frame, left_out = peek(X, "select"), {}
     weighted = per_row.get("sample_weight") is not None
 
     def choose(labels: tuple[Any, ...], free: Sequence[int]) -> dict[int, bool]:
         if listed is not None:
             return dict(listed)
+        if named is not None:
+            return {i: _holds_labels(frame.iloc[:, i]) for i in _positions(named, labels, free)}
         chosen = {}
         for i in free:
             column = frame.iloc[:, i]
@@ -84,10 +90,26 @@ def examine(
 
     reasons = {} if listed is not None else _uninformative(columns, survey, sample.X)
     left_out |= {columns.names[j]: reason for j, reason in reasons.items()}
+    if named is not None and left_out:
+        name, reason = next(iter(left_out.items()))
+        raise ValueError(
+            f"Column {name!r} {reason}, so likelihoods cannot be compared on it. "
+            "Take it out of the columns that you name."
+        )
     kept = tuple(j for j in range(len(columns)) if j not in reasons)
     _require_some(kept, left_out)
     narrowed = columns.subset(kept), survey.columns(kept), sample.columns(kept)
     return Variables(*narrowed, n_values[list(kept)], steps[list(kept)], left_out)
+
+
+def _positions(named: Any, labels: tuple[Any, ...], free: Sequence[int]) -> list[int]:
+    names = [named] if types.is_scalar(named) else list(named)
+    places = {labels[i]: i for i in free}
+    for name in names:
+        if name not in places:
+            problem = "is used twice" if name in labels else "is not in X"
+            raise ValueError(f"Column {name!r} {problem}.")
+    return [places[name] for name in names]
 
 
 def _require_some(kept: Any, left_out: Mapping[Any, str]) -> None:

@@ -1,0 +1,26 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+
+from expfam_bregman.convex.canonical import canonical
+from expfam_bregman.engine.reader import Encoded
+
+
+@pytest.mark.parametrize("dtype", [float, np.float32, np.int8, bool])
+@pytest.mark.parametrize("rows", [slice(0, 40), slice(7, 12), slice(3, 4)])
+def test_a_sparse_block_is_its_rows_in_the_memory_of_the_table(dtype, rows):
+    dense = np.random.default_rng(0).poisson(1, (40, 6)).astype(dtype)
+    X = sparse.csr_array(dense)
+    found = Encoded(X, np.float64, {}, 0, 40).block(rows).X
+    assert np.shares_memory(found.indices, X.indices)
+    assert np.shares_memory(found.data, X.data) == (dtype is float)
+    found.check_format(full_check=True)
+    assert_array_equal(found.toarray(), dense[rows].astype(float), strict=True)
+
+
+def test_repeated_entries_are_added_in_a_copy():
+    X = sparse.csr_matrix(([1.0, 2.0, 4.0], [1, 0, 1], [0, 3]), shape=(1, 2))
+    found = canonical(X)
+    assert (found.data.tolist(), found.indices.tolist()) == ([2, 5], [0, 1])
+    assert (X.data.tolist(), X.indices.tolist()) == ([1, 2, 4], [1, 0, 1])
