@@ -1,7 +1,7 @@
 """Continuous families with a mean and a shape λ: log p(x) = −λ·D(x, μ) + s(λ) + log c(x)."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median
@@ -134,26 +134,27 @@ class DispersionEmission(NaturalEmission):
         divergence = self.generator.bregman(x, parameters["means"])
         return family.log_normalizer(shapes) + family.log_measure(x) - shapes * divergence
 
-    def _divergences(self, block: Block, parameters: Parameters) -> Iterator[tuple[slice, Array]]:
-        """For a few rows at a time, D(x, μ) as (starts, components, columns, rows); 0 in gaps."""
-        (x, _, gaps), means = self.cells(block), parameters["means"][..., None]
-        for rows in spans(len(x), _CELLS // means.size):
-            terms = self.generator.bregman(x[rows].T.copy(), means)
-            yield rows, terms if gaps is None else np.where(gaps[rows].T, 0.0, terms)
-
     def log_density(self, block: Block, parameters: Parameters) -> Array:
-        shapes = parameters["shapes"]
-        out, (*_, gaps) = np.empty((*shapes.shape[:-1], len(block))), self.cells(block)
-        for rows, terms in self._divergences(block, parameters):
+        (x, _, gaps), means, shapes = self.cells(block), parameters["means"], parameters["shapes"]
+        out = np.empty((*shapes.shape[:-1], len(block)))
+        for rows in spans(len(x), _CELLS // means.size):
+            terms = self.generator.bregman(x[rows].T.copy(), means[..., None])
+            terms = terms if gaps is None else np.where(gaps[rows].T, 0.0, terms)
             out[..., None, rows] = -shapes[..., None, :] @ terms
         seen = np.ones((len(self.survey), 1)) if gaps is None else ~gaps.T
         return out + self.family.log_normalizer(shapes) @ seen + self.log_carrier(block)
 
     def moments(self, block: Block, shares: Array, parameters: Parameters) -> Array:
         sums, d = Features.of(*observed(block, self.survey, None)).sums(shares), len(self.survey)
-        spread = np.zeros_like(parameters["means"])
-        for rows, terms in self._divergences(block, parameters):
-            spread += np.vecdot(terms, shares[..., None, rows])
+        (x, _, gaps), spread = self.cells(block), np.zeros_like(parameters["means"])
+        for at in np.ndindex(shares.shape[:-1]):
+            # The narrow components that take this route have no share in most rows.
+            members, means = np.flatnonzero(shares[at]), parameters["means"][at][:, None]
+            for span in spans(len(members), _CELLS // d):
+                rows = members[span]
+                terms = self.generator.bregman(x.take(rows, axis=0).T.copy(), means)
+                terms = terms if gaps is None else np.where(gaps[rows].T, 0.0, terms)
+                spread[at] += terms @ shares[at][rows]
         return np.concatenate([sums[..., : 1 + d], spread, sums[..., 1 + d :]], axis=-1)
 
     def update(self, sums: Array, parameters: Parameters, direct: bool) -> Parameters:

@@ -1,45 +1,33 @@
 """Distinct rows, subsamples and first memberships, for the estimators."""
 
 import numpy as np
-import pandas as pd
 
 from expfam_bregman._types import Array
+from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.centres import nearest_centre, rough_centres
+from expfam_bregman.engine.tally import tally
 from expfam_bregman.engine.threads import thread_count
 
+_SORTED = 1 << 15
 _THREADED_WORK = 200_000
 
 
 def collapse(rows: Array, weights: Array) -> tuple[Array, Array]:
-    """The distinct rows of positive weight in sorted order, and their shares of the weight.
+    """The distinct rows of positive weight, and their shares of the weight.
 
-    Repeating a row and raising its weight then give the same fit, from the same seed.
+    Repeating a row and raising its weight then give the same fit, from the same seed. So does
+    shuffling the rows, unless there are too many to sort quickly.
     """
     if not weights.all():
         rows, weights = rows[weights > 0], weights[weights > 0]
-    weights = weights / weights.max()
-    if len(set(head := rows[:1000, 0])) == len(head):  # The first column may well settle it.
-        order = np.argsort(first := rows[:, 0].copy())
-        if np.diff(first[order]).all():
-            return rows.take(order, axis=0), weights[order] / weights.sum()
-    rank, n_ranks = np.zeros(len(rows), dtype=np.int64), 1
-    for column in rows.T:
-        codes, n_codes = _ranks(column)
-        if n_ranks * n_codes >= 2**62:
-            rank, n_ranks = _ranks(rank)
-        rank, n_ranks = rank * n_codes + codes, n_ranks * n_codes
-    _, first, rank = np.unique(rank, return_index=True, return_inverse=True)
-    return rows[first], np.bincount(rank, weights) / weights.sum()
-
-
-def _ranks(values: Array) -> tuple[Array, int]:
-    """Whole numbers in the order of the values, and a bound on them. Small codes are their own."""
-    if values.min() >= 0 and (top := values.max()) < 256:
-        codes = values.astype(np.int64)
-        if (codes == values).all():
-            return codes, int(top) + 1
-    codes, distinct = pd.factorize(values, sort=True)
-    return codes, len(distinct)
+    # Adding zero makes −0 the same as 0.
+    table = tally(Block(np.add(rows, 0.0, dtype=float, order="C"), weights / weights.max()))
+    rows, shares = table.X.astype(rows.dtype, copy=False), table.w / table.w.sum()
+    if len(rows) > _SORTED:
+        return rows, shares
+    if not np.diff(rows[order := rows[:, 0].argsort(), 0]).all():
+        order = np.lexsort(rows.T[::-1])
+    return rows.take(order, axis=0), shares[order]
 
 
 def subsample(shares: Array, most: int, rng: np.random.Generator) -> tuple[Array | slice, Array]:
