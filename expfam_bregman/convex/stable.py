@@ -13,23 +13,32 @@ def ratio_gap(u: Array, v: Array, difference: Array) -> Array:
     """u/v − log(u/v) − 1, for ``difference`` = u − v."""
     with np.errstate(all="ignore"):
         gap = np.asarray(u / v, order="C")
+        if gap.size and 0.92 < gap.flat[0] < 1.08 and gap.min() > 0.92 and gap.max() < 1.08:
+            return _near_one(np.divide(difference, v, out=gap))
         log = np.log(gap)
         gap -= 1
         gap -= log
-        if (is_near := gap < 0.004).any():
-            near = slice(None) if is_near.all() else np.flatnonzero(is_near)
-            x = np.broadcast_to(difference / v, gap.shape).ravel()[near]
-            # log(1 + x) = 2·artanh(s), whose leading term cancels against x by hand.
-            s = x / (2 + x)
-            q = s * s
-            tail = 1 / 3 + q * (1 / 5 + q * (1 / 7 + q * (1 / 9 + q * (1 / 11 + q / 13))))
-            gap.ravel()[near] = s * (x - 2 * q * tail)
+        if (near := np.flatnonzero(gap < 0.004)).size:
+            gap.ravel()[near] = _near_one(np.broadcast_to(difference / v, gap.shape).ravel()[near])
         if not np.isfinite(gap).all():
             extreme = ~np.isfinite(gap)
             u, v = (np.broadcast_to(a, gap.shape)[extreme] for a in (u, v))
             by_logs = np.where(v == 0, np.inf, u / v - 1 - np.log(u) + np.log(v))
             gap[extreme] = np.where(u == v, 0.0, by_logs)
     return gap
+
+
+def _near_one(x: Array) -> Array:
+    """x − log(1 + x), in place. The log is 2·artanh(s), whose leading term is cancelled by hand."""
+    s = x / (2 + x)
+    q = s * s
+    tail = q * (2 / 13)
+    for odd in 11, 9, 7, 5, 3:
+        tail += 2 / odd
+        tail *= q
+    x -= tail
+    x *= s
+    return x
 
 
 def entropy_gap(u: Array, v: Array, difference: Array) -> Array:

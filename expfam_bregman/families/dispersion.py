@@ -1,7 +1,7 @@
 """Continuous families with a mean and a shape λ: log p(x) = −λ·D(x, μ) + s(λ) + log c(x)."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median
@@ -10,7 +10,7 @@ import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.convex.interval import POSITIVE
-from expfam_bregman.convex.legendre import Scaled, Separable
+from expfam_bregman.convex.legendre import CANCELLATION, Scaled, Separable
 from expfam_bregman.engine.blocks import Block, spans
 from expfam_bregman.engine.checks import check_number
 from expfam_bregman.engine.columns import Columns
@@ -134,27 +134,34 @@ class DispersionEmission(NaturalEmission):
         divergence = self.generator.bregman(x, parameters["means"])
         return family.log_normalizer(shapes) + family.log_measure(x) - shapes * divergence
 
+    def _divergences(
+        self, block: Block, means: Array, chosen: Array
+    ) -> Iterator[tuple[tuple[int, ...], Array, Array]]:
+        """A component, some of its ``chosen`` rows, and D(x, μ) as (columns, rows); 0 in gaps."""
+        x, _, gaps = self.cells(block)
+        for at in np.ndindex(chosen.shape[:-1]):
+            members = np.flatnonzero(chosen[at])
+            for span in spans(len(members), _CELLS // x.shape[1]):
+                rows = members[span]
+                terms = self.generator.bregman(x.take(rows, axis=0).T.copy(), means[at][:, None])
+                yield at, rows, terms if gaps is None else np.where(gaps[rows].T, 0.0, terms)
+
     def log_density(self, block: Block, parameters: Parameters) -> Array:
-        (x, _, gaps), means, shapes = self.cells(block), parameters["means"], parameters["shapes"]
-        out = np.empty((*shapes.shape[:-1], len(block)))
-        for rows in spans(len(x), _CELLS // means.size):
-            terms = self.generator.bregman(x[rows].T.copy(), means[..., None])
-            terms = terms if gaps is None else np.where(gaps[rows].T, 0.0, terms)
-            out[..., None, rows] = -shapes[..., None, :] @ terms
-        seen = np.ones((len(self.survey), 1)) if gaps is None else ~gaps.T
-        return out + self.family.log_normalizer(shapes) @ seen + self.log_carrier(block)
+        shapes, (coefficients, sizes) = parameters["shapes"], self.coefficients(parameters)
+        out, (*_, gaps) = self.features(block).scores(coefficients), self.cells(block)
+        peaks = self.family.log_normalizer(shapes)
+        # The linear form only cancels near a component's mean, where few rows are.
+        far = out < (-CANCELLATION * sizes - np.abs(peaks).sum(axis=-1))[..., None]
+        for at, rows, terms in self._divergences(block, parameters["means"], ~far):
+            peak = peaks[at].sum() if gaps is None else ~gaps[rows] @ peaks[at]
+            out[at][rows] = peak - shapes[at] @ terms
+        return np.add(out, self.log_carrier(block), out=out)
 
     def moments(self, block: Block, shares: Array, parameters: Parameters) -> Array:
         sums, d = Features.of(*observed(block, self.survey, None)).sums(shares), len(self.survey)
-        (x, _, gaps), spread = self.cells(block), np.zeros_like(parameters["means"])
-        for at in np.ndindex(shares.shape[:-1]):
-            # The narrow components that take this route have no share in most rows.
-            members, means = np.flatnonzero(shares[at]), parameters["means"][at][:, None]
-            for span in spans(len(members), _CELLS // d):
-                rows = members[span]
-                terms = self.generator.bregman(x.take(rows, axis=0).T.copy(), means)
-                terms = terms if gaps is None else np.where(gaps[rows].T, 0.0, terms)
-                spread[at] += terms @ shares[at][rows]
+        spread = np.zeros_like(parameters["means"])
+        for at, rows, terms in self._divergences(block, parameters["means"], shares != 0):
+            spread[at] += terms @ shares[at][rows]
         return np.concatenate([sums[..., : 1 + d], spread, sums[..., 1 + d :]], axis=-1)
 
     def update(self, sums: Array, parameters: Parameters, direct: bool) -> Parameters:
