@@ -48,14 +48,14 @@ class Design:
         if self.is_sparse:
             return (self._magnitudes if power == 1 else self._squares) @ mass
         raised = np.abs if power == 1 else np.square
-        return sum(raised(block) @ mass[cells] for cells, block in self._blocks())
+        return np.sum([raised(block) @ mass[cells] for cells, block in self._blocks()], axis=0)
 
     def gram(self, mass: Array) -> Array:
         """Fᵀ·diag(mass)·F as a dense array, for non-negative mass."""
         if self.is_sparse:
             rows = self._by_feature
-            weighted = rows.data * mass.take(rows.indices), rows.indices, rows.indptr
-            return (sparse.csr_array(weighted, shape=rows.shape) @ self._by_cell).toarray()
+            parts = rows.data * mass.take(rows.indices), rows.indices, rows.indptr
+            return (sparse.csr_array(parts, shape=rows.shape) @ self._by_cell).toarray()
         total = np.zeros((self.shape[1],) * 2)
         for cells, block in self._blocks():
             weighted = block * np.sqrt(mass[cells])
