@@ -144,16 +144,21 @@ def lloyd(
         if leaving is not None:
             leaving(state)
         units = None if table.is_sparse else state.cells.units
-        cells = Cells(table.generator, following, table.origin, units)
-        return _partition(table, cells, passes.sums(cells), state)
+        return _partition(passes, Cells(table.generator, following, table.origin, units), state)
 
-    cells = Cells(table.generator, centers, table.origin)
-    first = _partition(table, cells, passes.sums(cells), None)
-    return iterate(step, first, stop=stop, max_iter=max_iter, progress=progress)
+    # No name holds the first state, so that later ones reuse its memory.
+    return iterate(
+        step,
+        _partition(passes, Cells(table.generator, centers, table.origin), None),
+        stop=stop,
+        max_iter=max_iter,
+        progress=progress,
+    )
 
 
-def _partition(table: Table, cells: Cells, sums: Array, last: Partition | None) -> Partition:
+def _partition(passes: Passes, cells: Cells, last: Partition | None) -> Partition:
     """Σ w·D(x, c) = Σ w·φ(x) − Σ W·[φ(c) + ∇φ(c)·(mean − c)], which needs no look at the rows."""
+    table, sums = passes.table, passes.sums(cells)
     means, old = np.empty(cells.centers.shape), cells if last is None else last.cells
     n_empty = divide(sums, table.origin, cells.centers, *table.limits, means)
     tangents = cells.centers, cells.potentials, cells.slopes, cells.walls
