@@ -1,4 +1,4 @@
-"""``labels_``, which for a table beyond memory is not computed until it is asked for."""
+"""``labels_``, made on first use if the table is beyond memory or the model was loaded."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,11 +15,15 @@ _pending: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 class Labels:
-    """The attribute. An estimator's own array, if it has one, takes precedence."""
+    """The attribute. It can be set to an array, or to a picklable function that gives one."""
 
     def __get__(self, estimator: Any, kind: type | None = None) -> Any:
         if estimator is None:
             return self
+        if "labels_" in (state := vars(estimator)):
+            if callable(labels := state["labels_"]):
+                labels = state["labels_"] = labels()
+            return labels
         if estimator not in _pending:
             raise AttributeError(
                 f"This {type(estimator).__name__} has no labels_: it is not fitted, or is a copy "
@@ -28,6 +32,13 @@ class Labels:
         if callable(labels := _pending[estimator]):
             labels = _pending[estimator] = labels()
         return labels
+
+    def __set__(self, estimator: Any, labels: Any) -> None:
+        vars(estimator)["labels_"] = labels
+
+    def __delete__(self, estimator: Any) -> None:
+        _pending.pop(estimator, None)
+        vars(estimator).pop("labels_", None)
 
 
 def _narrowed(label: Callable[[Block], Array], dtype: Any, block: Block) -> Array:
@@ -42,8 +53,7 @@ def record_labels(
     if callable(labels):
         small = np.min_scalar_type(-k - 1)
         labels = source.later(partial(_narrowed, label, small), small)
-    _pending.pop(estimator, None)
-    vars(estimator).pop("labels_", None)
+    del estimator.labels_
     if isinstance(labels, np.ndarray):
         estimator.labels_ = labels
     else:

@@ -7,7 +7,7 @@ an object whose "type" says how to read the rest.
 import dataclasses
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from expfam_bregman._types import Array
+from expfam_bregman.engine.labels import Labels
 from expfam_bregman.storage.classes import class_named, is_named_tuple, name_of
 from expfam_bregman.storage.packing import LONG, pack, unpack
 
@@ -83,7 +84,7 @@ def encode_object(value: Any, where: str) -> dict[str, Any]:
     if isinstance(value, BaseEstimator):
         arguments = value.get_params(deep=False)
         state = {
-            key: item
+            key: getattr(value, key) if _holds_labels(kind, key) else item
             for key, item in value.__getstate__().items()
             if key not in arguments and not isinstance(getattr(kind, key, None), cached_property)
         }
@@ -97,6 +98,10 @@ def encode_object(value: Any, where: str) -> dict[str, Any]:
 
     node = {"type": "object", "class": name, "arguments": encoded(arguments)}
     return {**node, "state": encoded(state)} if state else node
+
+
+def _holds_labels(kind: type, key: str) -> bool:
+    return isinstance(getattr(kind, key, None), Labels)
 
 
 def _encode_array(array: Array, where: str) -> dict[str, Any]:
@@ -137,8 +142,14 @@ def _decode_object(node: dict[str, Any]) -> Any:
     for key, item in node.get("state", {}).items():
         if not isinstance(value, BaseEstimator) or callable(getattr(kind, key, None)):
             raise ValueError(f"{node['class']} has no state {key!r}")
-        vars(value)[key] = decode(item)
+        # Unpacking many labels takes longer than all the rest, and predicting does not need them.
+        waits = _holds_labels(kind, key) and _is_packed(item)
+        vars(value)[key] = partial(decode, item) if waits else decode(item)
     return value
+
+
+def _is_packed(node: Any) -> bool:
+    return isinstance(node, dict) and isinstance(node.get("values"), dict)
 
 
 def _decode_array(node: dict[str, Any]) -> Array:
