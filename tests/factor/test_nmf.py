@@ -7,6 +7,9 @@ from sklearn.decomposition import NMF
 from sklearn.exceptions import ConvergenceWarning
 
 import expfam_bregman as eb
+from expfam_bregman.factor.inputs import entrywise_divergence, split_missing
+from expfam_bregman.factor.nmf.blocks import Block
+from expfam_bregman.factor.nmf.losses import Loss, Penalty
 
 NAMES = [
     "squared",
@@ -161,3 +164,31 @@ def test_transform_finds_the_fitted_codes_among_local_minima():
     assert len(model.anchors_)
     assert model.objective_ <= model.history_[-1] * (1 + 1e-5)
     np.testing.assert_allclose(model.transform(X[::-1])[::-1], W, atol=1e-6 * W.max())
+
+
+@pytest.mark.parametrize(("name", "gaps"), [("kl", 0), ("itakura_saito", 0.02), ("squared", 0)])
+def test_a_long_matrix_is_started_from_a_sample(name, gaps):
+    rng = np.random.default_rng(0)
+    W, H = rng.gamma(2, size=(120_000, 2)), np.array([[5, 4, 1, 1, 2.0], [1, 1, 3, 6, 2]])
+    X = np.where(rng.random((len(W), 5)) < gaps, np.nan, rng.gamma(50, W @ H / 50))
+    model = eb.BregmanNMF(2, name, random_state=0).fit(X)
+    assert model.history_[0] < 1.001 * model.objective_
+    assert model.objective_ < 1.0001 * eb.BregmanNMF(2, name, init=(W, H)).fit(X).objective_
+
+
+def test_a_row_that_the_sample_misses_still_gets_its_component():
+    X = np.random.default_rng(0).poisson([3, 5, 2, 0], (120_000, 4)).astype(float)
+    X[7] = 0, 0, 0, 1e5
+    for seed in range(2):
+        H = eb.BregmanNMF(2, random_state=seed).fit(X).components_
+        np.testing.assert_allclose(H, [[0.3, 0.5, 0.2, 0], [0, 0, 0, 1]], atol=0.01)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_nearest_anchor_has_the_least_divergence(name, losses):
+    rng, (divergence, loss) = np.random.default_rng(0), losses[name]
+    X, anchors, basis = low_rank(rng, gaps=0.2), rng.random((9, 3)), rng.random((15, 3)) / 3
+    expected = np.argmin([np.nansum(loss(X, basis @ code), axis=1) for code in anchors], axis=0)
+    generator = entrywise_divergence(divergence, "NMF").separable("NMF")
+    found = Loss(generator, basis, Penalty()).nearest(Block(*split_missing(X)), anchors)
+    np.testing.assert_array_equal(found, expected)

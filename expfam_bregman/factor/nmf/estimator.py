@@ -29,6 +29,7 @@ _TOL = 1e-4
 # At that tolerance the factors may still be a few percent from their limit, so a fit goes on while
 # it is cheap: for this many entries × components × iterations, which is under a second.
 _CHEAP_WORK = 2 * 10**8
+_SAMPLE_EXCESS = 1.03  # Beyond this ratio of mean losses, a sample has missed something.
 
 
 class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -51,7 +52,8 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         The number of starts; those after the first are random. "auto" is 4 for ``init="random"``
         and otherwise 1.
     init : "svd", "random" or a pair (W, H)
-        "svd" starts from the leading singular vectors.
+        "svd" starts from the leading singular vectors. On a long matrix, both kinds of start are
+        first fitted to a sample of the rows.
     max_iter : int
         The most updates of both factors for each start.
     tol : float or "auto"
@@ -145,7 +147,8 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
     def _fit(self, X: Matrix, for_codes: bool) -> Array:
         k, max_iter = check_count(self.n_components, "n_components"), self.max_iter
-        tol = _TOL if self.tol == "auto" else check_number(self.tol, "tol")
+        if self.tol != "auto":
+            check_number(self.tol, "tol")
         check_count(max_iter, "max_iter")
         chosen = inputs.entrywise_divergence(self.divergence, "NMF")
         if not chosen.domain.low <= 0 < chosen.domain.high:
@@ -158,23 +161,17 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
         with serial_blas(), Progress("NMF", self.verbose) as progress:
             margins = start.Margins.of(X, missing)
-            (n, d), (l1, l2) = X.shape, self._unit_penalties(generator, margins.mean)
-            rows = self._side(X, missing, generator, Penalty(d * l1, d * l2))
-            flipped = inputs.each((X, missing), inputs.transposed)
-            columns = self._side(*flipped, generator, Penalty(n * l1, n * l2))
-            solver = Alternation.of(rows, columns)
-            cheap = min(_CHEAP_WORK // rows.work(k), max_iter // 3) if self.tol == "auto" else 0
-            stop = levelled_off(tol, cheap)
-
-            def solve(job: tuple[Any, np.random.Generator]) -> Run[Factors]:
-                state = solver.start(*self._start(*job, margins, solver))
-                if not np.isfinite(state.objective):
-                    raise ValueError("The divergence is not finite at the starting factors.")
-                return iterate(solver.step, state, stop=stop, max_iter=max_iter, progress=progress)
-
+            d, (l1, l2) = X.shape[1], self._unit_penalties(generator, margins.mean)
+            solver = self._solver((X, missing), generator, l1, l2)
+            rows, columns, rng = solver.rows, solver.columns, as_generator(self.random_state)
             inits = self._inits()
-            jobs = zip(inits, as_generator(self.random_state).spawn(len(inits)), strict=True)
-            run, _ = restart(solve, jobs, n_jobs=self.n_jobs)
+            if isinstance(self.init, str) and (some := start.sample(X, k, rng)) is not None:
+                parts = inputs.each((X, missing), lambda part: part[some])
+                if inputs.stored(parts[0]).any():
+                    smaller = self._solver(parts, generator, l1, l2)
+                    found = self._best(smaller, start.Margins.of(*parts), inits, rng, progress)
+                    inits = _extended(found.state.right, rows, some) or inits
+            run = self._best(solver, margins, inits, rng, progress)
             basis, fitted = _tidy(run.state, margins.columns > 0, normalise=not rows.penalty)
             codes, self.anchors_ = rows.encode_fitted(basis, fitted, for_codes)
             objective = rows.improve(codes, basis, True)[0] + columns.penalty.total(basis)
@@ -186,10 +183,36 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         self.converged_ = run.converged
         if not run.converged:
             warn_unconverged("NMF", max_iter)
-        if unused := k - np.count_nonzero(np.ones(n) @ codes):
+        if unused := k - np.count_nonzero(np.ones(len(codes)) @ codes):
             advice = "Lower n_components or the penalties."
             warnings.warn(f"{unused} of {k} components are unused. {advice}", stacklevel=3)
         return codes
+
+    def _solver(
+        self, parts: tuple[Matrix, Matrix | None], generator: Separable, l1: float, l2: float
+    ) -> Alternation:
+        (n, d), flipped = parts[0].shape, inputs.each(parts, inputs.transposed)
+        rows = self._side(*parts, generator, Penalty(d * l1, d * l2))
+        return Alternation.of(rows, self._side(*flipped, generator, Penalty(n * l1, n * l2)))
+
+    def _best(
+        self,
+        solver: Alternation,
+        margins: start.Margins,
+        inits: list[Any],
+        rng: np.random.Generator,
+        progress: Progress,
+    ) -> Run[Factors]:
+        cheap = min(_CHEAP_WORK // solver.rows.work(self.n_components), self.max_iter // 3)
+        stop = levelled_off(_TOL, cheap) if self.tol == "auto" else levelled_off(float(self.tol))
+
+        def solve(job: tuple[Any, np.random.Generator]) -> Run[Factors]:
+            state = solver.start(*self._start(*job, margins, solver))
+            if not np.isfinite(state.objective):
+                raise ValueError("The divergence is not finite at the starting factors.")
+            return iterate(solver.step, state, stop=stop, max_iter=self.max_iter, progress=progress)
+
+        return restart(solve, zip(inits, rng.spawn(len(inits)), strict=True), n_jobs=self.n_jobs)[0]
 
     def _side(
         self, X: Matrix, missing: Matrix | None, generator: Separable, penalty: Penalty
@@ -248,6 +271,15 @@ def _given_start(init: Any, shape: tuple[int, int], k: int) -> tuple[Array, Arra
     require_within(W, NON_NEGATIVE, "W in init")
     require_within(H, NON_NEGATIVE, "H in init")
     return np.ascontiguousarray(W), np.ascontiguousarray(H.T)
+
+
+def _extended(basis: Array, rows: Side, sample: Array) -> list[tuple[Array, Array]]:
+    """The start that a basis from a sample gives, unless it suits the other rows clearly less."""
+    with np.errstate(all="ignore"):
+        codes = rows.encode(basis, basis[:0])
+        losses = rows.values(codes, basis)
+    holds = losses.mean() <= _SAMPLE_EXCESS * losses[sample].mean() < np.inf
+    return [(codes, basis.T)] if holds else []
 
 
 def _tidy(state: Factors, occupied: Array, normalise: bool) -> tuple[Array, Array]:

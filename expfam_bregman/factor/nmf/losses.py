@@ -100,6 +100,20 @@ class Loss:
             terms[block.missing.ravel() > 0] = 0.0
         return block.row_sums(terms) + self.penalty(codes)
 
+    def nearest(self, block: Block, anchors: Array) -> Array:
+        """Which of the codes ``anchors`` suits each dense row best. Losses differ linearly in x."""
+        means, high = anchors @ self.basis.T, self.generator.domain.high
+        # Off the boundary, where slopes are infinite.
+        means = np.where(means > 0, means, kernels.FLOOR**2 * (means.max() or 1.0))
+        means = np.minimum(means, high * (1 - kernels.FLOOR))
+        slopes = self.generator.gradient(means)
+        offsets = means * slopes - self.generator.value(means)
+        gains = block.X @ slopes.T
+        gains -= offsets.sum(axis=1) + self.penalty(anchors)
+        if block.missing is not None:
+            gains += block.missing @ offsets.T
+        return gains.argmax(axis=1)
+
     def improve(self, block: Block, codes: Array, measure: bool) -> tuple[float, Array]:
         """The total loss at ``codes``, if asked to ``measure`` it, and codes that are no worse."""
         block = block.dense()

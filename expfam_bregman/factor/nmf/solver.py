@@ -64,7 +64,7 @@ class Side:
         A row starts again from the best of the ``anchors`` (m, k) if that beats what it found.
         """
         loss = self.loss(basis)
-        return self._joined(lambda part: _encode(loss, part[1], anchors))
+        return self._joined(lambda part: _retried(loss, part[1], loss.encode(part[1]), anchors))
 
     def encode_fitted(self, basis: Array, fitted: Array, exactly: bool) -> tuple[Array, Array]:
         """``encode`` for the rows that the basis was fitted to, and the anchors that it took.
@@ -73,8 +73,8 @@ class Side:
         code. The codes that are missed by most become anchors, and later calls find them too.
         Unless the codes must be ``exactly`` those, any with the same loss will do.
         """
+        loss = self.loss(basis)
         if self.kind.convex and self.kind.warm_up and not exactly:
-            loss = self.loss(basis)
             return self._joined(lambda part: loss.descend(part[1], fitted[part[0]])), fitted[:0]
         codes = self.encode(basis, fitted[:0])
         if self.kind.convex:
@@ -83,7 +83,7 @@ class Side:
         gaps = self.values(codes, basis) - known
         missed = np.flatnonzero(gaps > _MISSED * known.mean())
         anchors = fitted[missed[np.argsort(-gaps[missed])[:_ANCHORS]]]
-        return self.encode(basis, anchors) if len(anchors) else codes, anchors
+        return self._joined(lambda part: _retried(loss, part[1], codes[part[0]], anchors)), anchors
 
     def _joined(self, function: Callable[[tuple[slice, Block]], Array]) -> Array:
         if len(self.blocks) == 1:
@@ -91,13 +91,13 @@ class Side:
         return np.concatenate(list(ordered_map(function, self.blocks, self.n_jobs)))
 
 
-def _encode(loss: Loss, block: Block, anchors: Array) -> Array:
-    codes = loss.encode(block)
+def _retried(loss: Loss, block: Block, codes: Array, anchors: Array) -> Array:
+    """Overwrite the codes that an anchor beats with the result of a descent from there."""
     if len(anchors):
         block = block.dense()
-        tried = np.array([loss.values(block, np.tile(code, (len(codes), 1))) for code in anchors])
-        if (rows := np.flatnonzero(tried.min(axis=0) < loss.values(block, codes))).size:
-            codes[rows] = loss.descend(block.take(rows), anchors[tried[:, rows].argmin(axis=0)])
+        best = anchors.take(loss.nearest(block, anchors), axis=0)
+        if (rows := np.flatnonzero(loss.values(block, best) < loss.values(block, codes))).size:
+            codes[rows] = loss.descend(block.take(rows), best[rows])
     return codes
 
 

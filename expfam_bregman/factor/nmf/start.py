@@ -11,6 +11,8 @@ from expfam_bregman.factor.inputs import stored, with_entries
 from expfam_bregman.factor.spectral import Product, leading_triplets
 
 _BLEND = 0.1  # The share of a spectral start that is random, so that no entry starts at zero.
+# A sample has this many rows, and this many entries in an average column for each component.
+_SAMPLE, _SAMPLE_FOR_COLUMN = 30_000, 1000
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,14 @@ class Margins:
             guesses = missing * (rows[:, None] / mean) * columns
             X = sparse.csr_array(X + guesses) if sparse.issparse(X) else X + guesses
         return cls(X, rows, columns, mean, negative or missing is not None)
+
+
+def sample(X: Matrix, k: int, rng: np.random.Generator) -> Array | None:
+    """Rows that are enough to find the components, or None if that would be too many to pay."""
+    n, d = X.shape
+    size = max(_SAMPLE, _SAMPLE_FOR_COLUMN * k * d * n // max(stored(X).size, 1))
+    # A stream of its own: made-up data often comes from the very seed that the fit is given.
+    return np.sort(rng.spawn(1)[0].choice(n, size, replace=False)) if n >= 4 * size else None
 
 
 def random_start(margins: Margins, k: int, rng: np.random.Generator) -> tuple[Array, Array]:
