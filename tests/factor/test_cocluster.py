@@ -248,3 +248,18 @@ def test_a_long_matrix_is_searched_through_a_sample(gaps):
     model = fit(X, n_clusters=3, n_init=3)
     assert adjusted_rand_score(columns, model.column_labels_) == 1
     assert adjusted_rand_score(rows, model.row_labels_) > 0.99
+
+
+def test_repeated_row_terms_are_saved_once(tmp_path):
+    X = np.random.default_rng(0).poisson([1, 1, 2, 0.5], (40_000, 4)).astype(float)
+    eb.save(fit(X), path := tmp_path / "model.json")
+    assert path.stat().st_size < 3 * len(X)
+    model = eb.load(path)
+    R, C = model.row_labels_, model.column_labels_
+    blocks = np.eye(3)[R].T @ X @ np.eye(2)[C]
+    u, v = X.sum(axis=1) / blocks.sum(axis=1)[R], X.sum(axis=0) / blocks.sum(axis=0)[C]
+    expected = u[:, None] * blocks[R][:, C] * v
+    np.testing.assert_allclose(model.approximation(), expected)
+    np.testing.assert_allclose(
+        model.approximation_at(np.arange(-9, 9), 2), expected[range(-9, 9), 2]
+    )

@@ -160,7 +160,7 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
         layout, terms = run.state.layout, run.state.terms
         self.row_labels_, self.column_labels_ = layout.rows.labels, layout.columns.labels
         span = terms.span[0] + shift, terms.span[1] + shift
-        self.terms_ = replace(terms, blocks=terms.blocks + shift, span=span)
+        self.terms_ = replace(terms, blocks=terms.blocks + shift, span=span).condensed()
         self.block_means_ = layout.blocks.means(generator) + shift
         self.n_parameters_ = basis.n_parameters(X.shape, layout.counts)
         self.objective_, self.history_ = factor * run.state.objective, factor * run.history
@@ -212,7 +212,7 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
             some = i[first : first + step]
             natural, own = (
                 profiles.take(labels[0].take(some), axis=0),
-                terms.rows.take(some, axis=0),
+                terms.rows.take(terms.place(some), axis=0),
             )
             with np.errstate(invalid="ignore"):
                 natural += own if own.shape[1] == 1 else own[:, labels[1][j]]

@@ -1,6 +1,6 @@
 """The six bases, and the terms of an approximation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -8,6 +8,8 @@ import numpy as np
 from expfam_bregman._types import Array
 from expfam_bregman.convex.legendre import Separable
 from expfam_bregman.factor.cocluster.table import Side, Sums
+
+_PROBE = 5000  # The row terms that show whether they repeat.
 
 
 class Detail(IntEnum):
@@ -58,6 +60,7 @@ class Terms:
     A term is infinite if all its entries lie on the boundary of the domain, as in an empty row.
     ``span`` is the range of θ over the observed entries, if the forward projection found them.
     ``residual`` is the largest relative error that is left in a preserved mean.
+    A finished fit may be ``condensed``, after which row i has the terms ``rows[places[i]]``.
     """
 
     blocks: Array
@@ -65,6 +68,7 @@ class Terms:
     columns: Array
     span: tuple[float, float] = (-np.inf, np.inf)
     residual: float = 0.0
+    places: Array | None = None
 
     @property
     def T(self) -> "Terms":
@@ -76,11 +80,27 @@ class Terms:
         parts = self.blocks, self.rows, self.columns
         return max(np.abs(part).max(where=np.isfinite(part), initial=0.0) for part in parts)
 
+    def condensed(self) -> "Terms":
+        """With each row term stored once, if there are many and they repeat, as for counts."""
+        n, width = self.rows.shape
+        if width > 1 or n < 4 * _PROBE or 2 * len(np.unique(self.rows[:: n // _PROBE])) > _PROBE:
+            return self
+        from pandas import factorize  # Slow to import, but it hashes where NumPy would sort.
+
+        places, distinct = factorize(self.rows[:, 0], use_na_sentinel=False)
+        places = places.astype(np.min_scalar_type(len(distinct)))
+        return replace(self, rows=distinct[:, None], places=places)
+
+    def place(self, i: Array) -> Array:
+        """Where in ``rows`` the terms of these rows are."""
+        return i if self.places is None else self.places.take(i)
+
     def natural(self, labels: tuple[Array, Array], i: Array, j: Array) -> Array:
         """θ at rows i and columns j, which broadcast. It is NaN where infinite terms disagree."""
         R, C = labels[0].take(i), labels[1].take(j)
+        own = pick(self.rows, self.place(i), C)
         with np.errstate(invalid="ignore"):
-            return pick(self.blocks, R, C) + pick(self.columns, j, R) + pick(self.rows, i, C)
+            return pick(self.blocks, R, C) + pick(self.columns, j, R) + own
 
     def profiles(self, labels: Array, j: Array | slice = slice(None)) -> Array:
         """The part of θ that the rows of each cluster share, at the columns j with these labels."""

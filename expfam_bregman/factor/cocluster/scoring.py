@@ -74,7 +74,9 @@ class Scorer:
                 levels.append(level)
 
         potential, size = table.potential
-        losses = np.maximum(convex - linear + potential[:, None], 0.0)
+        losses = convex - linear
+        losses += potential[:, None]
+        np.maximum(losses, 0.0, out=losses)
         best = np.arange(n), losses.argmin(axis=1)
         size = size + np.abs(linear[best])
         blank = is_blank(table, basis)
@@ -219,9 +221,14 @@ def _fixed_costs(generator: Separable, weights: Weights, profiles: Array) -> Arr
 def _kl_levels(_: Separable, weights: Weights, profiles: Array, sums: Sums) -> tuple[Array, Array]:
     total, mass = sums.total, weights @ np.exp(profiles.T)
     with np.errstate(all="ignore"):
-        levels = np.where(total > 0, np.log(total / mass), -np.inf)
-        costs = np.where(total > 0, total * (1 - levels), 0.0)
-    return np.where(levels < np.inf, costs, np.inf), levels
+        levels = total / mass
+        np.log(levels, out=levels)
+        costs = 1 - levels
+        costs *= total
+    costs[~(levels < np.inf)] = np.inf
+    empty = np.flatnonzero(~(total > 0))
+    costs[empty], levels[empty] = 0.0, -np.inf
+    return costs, levels
 
 
 def _squared_levels(

@@ -12,7 +12,7 @@ from expfam_bregman.convex.legendre import Separable
 from expfam_bregman.factor.inputs import as_dense, stored, transposed, with_entries
 
 _ROUNDING = 1e-12
-_PIECE = 2**16  # Entries that φ is applied to at once, which keeps its temporaries small.
+_PIECE = 2**16  # Entries that are worked on at once, which keeps temporaries small.
 
 
 def pool(matrix: Matrix, labels: Array, count: int) -> Array:
@@ -108,8 +108,13 @@ class Sums:
         return Sums(self.total @ ones, self.weight @ ones)
 
     def by_cluster(self, labels: Array, count: int, row_weights: Array) -> "Sums":
-        members = (labels == np.arange(count)[:, None]) * row_weights
-        return Sums(members @ self.total, members @ self.weight)
+        total, weight = np.zeros((2, count, self.total.shape[1]))
+        for first in range(0, len(labels), step := max(1, _PIECE // count)):
+            part = slice(first, first + step)
+            members = (labels[part] == np.arange(count)[:, None]) * row_weights[part]
+            total += members @ self.total[part]
+            weight += members @ self.weight[part]
+        return Sums(total, weight)
 
     def means(self, generator: Separable) -> Array:
         """NaN for a group without weight. A mean within rounding of the boundary is put on it."""
