@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from scipy import sparse
 from scipy.special import xlogy
+from sklearn.base import clone
 from sklearn.cluster import SpectralCoclustering
 from sklearn.decomposition import NMF
 
@@ -43,6 +44,11 @@ def counts(n, seed=1):
     return {"dense": dense, "sparse": stored}
 
 
+def _objective(model, X):
+    model.fit(X)
+    return model.reconstruction_err_**2 / 2 if isinstance(model, NMF) else model.objective_
+
+
 def nmf_jobs(n):
     tables = counts(n)
     cases = [(X, storage, beta) for beta in (2, 1) for storage, X in tables.items()]
@@ -51,12 +57,12 @@ def nmf_jobs(n):
         ours = eb.BregmanNMF(K, eb.divergence("beta", beta=beta), random_state=0)
         peer = NMF(K, solver="cd" if beta == 2 else "mu", beta_loss=beta, random_state=0)
         peer.set_params(max_iter=20 if n > _LARGE and beta < 2 else 200)
-        yield (
-            "NMF fit",
-            case,
-            lambda m=ours, X=X: m.fit(X).objective_,
-            lambda m=peer, X=X: m.fit(X).reconstruction_err_ ** 2 / 2,
-        )
+        theirs = partial(_objective, peer, X)
+        yield "NMF fit", case, partial(_objective, ours, X), theirs
+        if n <= _LARGE:
+            enough = np.count_nonzero(ours.history_ > peer.reconstruction_err_**2 / 2)
+            short = clone(ours).set_params(max_iter=max(1, enough), tol=0.0)
+            yield "NMF fit to their objective", case, partial(_objective, short, X), theirs
         yield "NMF transform", case, *(partial(m.transform, X) for m in (ours, peer))
     codes = np.random.default_rng(0).random((n, K))
     yield "NMF inverse_transform", "", *(partial(m.inverse_transform, codes) for m in (ours, peer))
@@ -67,8 +73,13 @@ def plain_assign(X, columns, blocks):
     return (X @ np.eye(K)[columns] @ np.log(blocks / blocks.sum(axis=1)[:, None]).T).argmax(axis=1)
 
 
-def plain_cocluster(X, n_init):
-    """Information-theoretic co-clustering from random starts."""
+def _kept(blocks):
+    expected = np.outer(blocks.sum(axis=1), blocks.sum(axis=0)) / blocks.sum()
+    return xlogy(blocks, blocks / expected).sum()
+
+
+def plain_cocluster(X, n_init, goal=np.inf):
+    """Information-theoretic co-clustering from random starts, until one keeps the ``goal``."""
     rng, results = np.random.default_rng(0), []
     for _ in range(n_init):
         sides, labels, kept = (X, X.T), [rng.integers(K, size=size) for size in X.shape], 0.0
@@ -77,11 +88,12 @@ def plain_cocluster(X, n_init):
                 across = sides[a] @ np.eye(K)[labels[1 - a]]
                 blocks = np.eye(K)[labels[a]].T @ across + 1e-9
                 labels[a] = (across @ np.log(blocks / blocks.sum(axis=1)[:, None]).T).argmax(axis=1)
-            expected = np.outer(blocks.sum(axis=1), blocks.sum(axis=0)) / blocks.sum()
-            before, kept = kept, xlogy(blocks, blocks / expected).sum()
+            before, kept = kept, _kept(blocks)
             if kept - before <= 1e-5 * kept:
                 break
         results.append((kept, labels))
+        if kept >= goal:
+            break
     return max(results, key=lambda result: result[0])[1]
 
 
@@ -107,6 +119,13 @@ def cocluster_jobs(n):
         )
         R, C = model.row_labels_, model.column_labels_
         blocks = np.eye(K)[R].T @ (X @ np.eye(K)[C]) + 1e-9
+        goal = _kept(blocks) - 1e-6 * model.objective_
+        yield (
+            "co-clustering fit to our objective",
+            storage,
+            partial(fit, model),
+            lambda X=X, goal=goal: lost(plain_cocluster(X, 20 if n > _LARGE else 300, goal)),
+        )
         yield "predict", storage, partial(model.predict, X), partial(plain_assign, X, C, blocks)
         if storage == "dense":
             yield from approximation_jobs(model, X, blocks)
