@@ -3,7 +3,7 @@
 import argparse
 import tracemalloc
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits, load_iris, make_blobs
 
 import expfam_bregman as eb
-from benchmarks.harness import best_time, print_table
+from benchmarks.harness import best_times, print_table
 
 SHAPES = [(512_000, 3, 16), (204_800, 32, 64), (51_200, 128, 256)]
 SIZES = (200, 20_000, 2_000_000)
@@ -39,17 +39,6 @@ def documents(n: int, d: int, k: int, length: int) -> sparse.csr_array:
     ]
     places = np.arange(n, dtype="i4").repeat(length), words
     return sparse.csr_array((rng.gamma(2, size=n * length), places), shape=(n, d))
-
-
-def best_times(jobs: Sequence[Callable[[], Any]], repeats: int, budget: float) -> list[float]:
-    """Each job's shortest time in seconds, over two turns of ``best_time``. Slow jobs get one.
-
-    Whichever job is first to touch new memory pays for it, and on a virtual machine that can be
-    most of its time.
-    """
-    first = [best_time(job, repeats, budget)[0] for job in jobs]
-    again = zip(jobs, first, strict=True)
-    return [t if t > 6 * budget else min(t, best_time(job, repeats, budget)[0]) for job, t in again]
 
 
 def _ms(seconds: float) -> str:

@@ -25,8 +25,8 @@ from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.mixture import GaussianMixture
 
 import expfam_bregman as eb
-from benchmarks.harness import print_table
-from benchmarks.kmeans import SIZES, best_times
+from benchmarks.harness import best_times, print_table
+from benchmarks.kmeans import SIZES
 from expfam_bregman.files import atomic_write
 
 K, D = 3, 5

@@ -90,6 +90,10 @@ class Model:
         _normalize(valid.reshape(-1, *valid.shape[-2:]))
         return valid
 
+    def loosen(self, theta: Array) -> Array:
+        """θ off any boundary: a rate that was zero on a sample need not be on more rows."""
+        return self.pack(theta[..., 0], self.each("loosen", theta))
+
     def scales(self, theta: Array) -> Array:
         """Factors that turn a change of θ into about √(2·loss of mean log-likelihood)."""
         return np.sqrt(theta[..., :1]) / self.pack(theta[..., 0], self.each("units", theta))

@@ -57,8 +57,7 @@ class Search:
             return self.finish(self.model.pooled(1, 1))
         standings = self._standings()
         going = standings.merit >= standings.merit[0] - 5 * self.whole.tie
-        # A rate that was zero on a sample need not be on all rows.
-        theta = self.model.pack(standings.theta[..., 0], self.model.each("loosen", standings.theta))
+        theta = self.model.loosen(standings.theta)
         outcome = self.finish(theta[going], standings.votes[going])
         if outcome.collapsed.any() and not self.judge.collapsed(standings.theta[going]).any():
             # The leader was still on its way to a spike, so the others get their chance.
@@ -129,11 +128,11 @@ class Search:
         # would stay there. All rows may have a use for it.
         more = self._enter(np.concatenate([pool.moves(standings).best(1), pool.starts.fresh(1)]))
         theta, votes = np.concatenate([standings.theta[:1], more]), [standings.votes[0], 1, 1]
-        return self.whole.race(theta, self.judge, votes=np.array(votes))
+        return self.whole.race(self.model.loosen(theta), self.judge, votes=np.array(votes))
 
     def _promote(self, standings: Standings, larger: Arena) -> Standings:
         self.settings.progress.stage = "comparing the best starts"
-        return larger.race(standings.theta, self.judge, votes=standings.votes)
+        return larger.race(self.model.loosen(standings.theta), self.judge, votes=standings.votes)
 
     def _enter(self, theta: Array) -> Array:
         self.n_starts += len(theta)
