@@ -28,7 +28,6 @@ _WORK = 5 * 10**8  # Stored entries × clusters × starts.
 _CELLS = 500_000  # Cells to project on × starts.
 # The quick search has more starts, and shakes the better of every two and then the best of all.
 _QUICK_STARTS, _FEW_SHAKES, _SHAKES = 16, 8, 30
-_UNANIMOUS, _SAME = 3, 1e-10  # If so many pairs of starts end this close, the rest are left out.
 _SMALL = 10**6  # Up to this work it has all of those, and spends too long in Python for threads.
 _POLISH = 30  # The most further iterations that the best start is given to come to rest.
 # While starts compete, their losses need fewer digits and their means are only rough.
@@ -132,15 +131,8 @@ class Strategy:
             return shake(run, self.kinds, solve, round(effort * _FEW_SHAKES), job[1])
 
         pairs = [inits[first : first + 2] for first in range(0, len(inits), 2)]
-        jobs = list(zip(pairs, self.rng.spawn(len(pairs)), strict=True))
-        n_jobs = self.n_jobs if self._work > _SMALL else 1
-        first = len(jobs) if self.n_init else _UNANIMOUS
-        best, ends = restart(best_of, jobs[:first], n_jobs=n_jobs)
-        if jobs[first:]:
-            if np.ptp(ends) <= _SAME * abs(ends.min()):
-                return self._polished(search, self._regrouped(search, best, _STARTS))
-            later, _ = restart(best_of, jobs[first:], n_jobs=n_jobs)
-            best = min(best, later, key=lambda run: run.state.objective)
+        jobs = zip(pairs, self.rng.spawn(len(pairs)), strict=True)
+        best, _ = restart(best_of, jobs, n_jobs=self.n_jobs if self._work > _SMALL else 1)
         if effort:
             best = self._regrouped(search, best, max(len(inits), _STARTS))
         best = shake(best, self.kinds, solve, round(effort * _SHAKES), self.rng)
