@@ -199,6 +199,8 @@ class MatrixDivergence(Divergence):
             for A in (X, Y)
         )
         out = tangents.gaps(self.generator.scalar, left, right, paired is not None)
+        if paired is None:
+            _zero_at_copies(out, left, right)
         columns, rows = np.divmod(np.flatnonzero(~np.isfinite(out.T)), len(out) or 1)
         if out.size and not rows.size:
             return out
@@ -262,3 +264,11 @@ class MatrixDivergence(Divergence):
                 f"The {self.name!r} divergence needs matrices with eigenvalues in "
                 f"{self.generator.scalar.domain}: {which} has {values.flat[index]:.6g}."
             )
+
+
+def _zero_at_copies(gaps: Array, X: Array, Y: Array) -> None:
+    """The quick formula cancels at a copy of a centre. Any finite gap shows the centre is valid."""
+    known = np.isfinite(gaps.T)
+    for j in np.flatnonzero(known.any(axis=1) & ~known.all(axis=1)):
+        rows = np.flatnonzero(~known[j])
+        gaps[rows[(X[rows] == Y[j]).all(axis=(1, 2))], j] = 0.0

@@ -40,8 +40,9 @@ def mapped(X: Matrix, matrix: Array) -> tuple[Array, bool]:
     @np.errstate(all="ignore")
     def fill(span: slice) -> bool:
         if not sparse.issparse(X):
-            np.matmul(X[span], matrix, out=out[span])
-            return bool(np.isfinite(np.einsum("ij->", X[span])))
+            np.matmul(part := X[span], matrix, out=out[span])
+            total = np.vdot(part, part) if part.flags.c_contiguous else np.einsum("ij->", part)
+            return bool(np.isfinite(total))
         starts = X.indptr[span.start : span.stop + 1]
         data, indices = (part[starts[0] : starts[-1]] for part in (X.data, X.indices))
         out[span] = (

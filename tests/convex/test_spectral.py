@@ -187,3 +187,13 @@ def test_the_eigenvalues_of_many_small_matrices(d):
     assert_allclose(found.T, np.linalg.eigvalsh(X), atol=1e-13)
     D = eb.divergence("von_neumann")
     assert_allclose(D(X, np.eye(d)), D.generator.between(X, np.eye(d)), atol=1e-11)
+
+
+@pytest.mark.parametrize("name", ["frobenius", "logdet", "von_neumann"])
+def test_a_copy_of_a_centre_is_at_zero_unless_it_is_invalid(name):
+    roots = np.random.default_rng(0).normal(size=(5, 4, 6))
+    X, D = roots @ roots.swapaxes(1, 2), eb.divergence(name)
+    np.testing.assert_array_equal(D.pairwise(X, X[:2]) == 0, np.eye(5, 2))
+    X[1, 0, 3] += 1
+    with pytest.raises(ValueError, match="symmetric"):
+        D.pairwise(X, X[:2])
