@@ -53,6 +53,12 @@ class Sketch:
     objective: float = np.inf
     moved: bool = True
 
+    def sums(self, a: int) -> tuple[Array, ...]:
+        """What the kernels read and write when they move the rows, or the columns."""
+        b, across, blocks = 1 - a, self.across, self.blocks
+        sides = across[a], across[b], blocks[a], blocks[b]
+        return self.labels[a], *sides, self.masses[a], self.members[a]
+
     def copy(self) -> "Sketch":
         parts = self.labels, self.across, self.blocks, self.masses, self.members
         labels, across, blocks, masses, members = ([a.copy() for a in part] for part in parts)
@@ -90,26 +96,27 @@ class QuickSearch:
         state = self._blank() if near is None else near.copy()
         for a in (0, 1):
             self._move(state, a, np.asarray(labels[a], np.intp))
-        return state
+        return self._measured(state)
 
     def step(self, state: Sketch) -> Sketch:
         state.moved = False
         for a, axis in enumerate(self._axes):
-            labels, planes = state.labels[a].copy(), self._planes(state, a)
-            if _assign(state.across[a], *planes, labels):
-                state.moved = True
-                self._move(state, a, labels)
-            if np.count_nonzero(state.members[a]) < self._counts[a]:
+            loss = state.masses[1 - a], self._is_kl, self._own[a]
+            moved, alive = _turn(*axis, *state.sums(a), *loss)
+            state.moved |= moved
+            if alive < self._counts[a]:
+                labels = state.labels[a].copy()
                 losses = (
                     self._alone(state, a) + self.losses(state, a)[np.arange(len(labels)), labels]
                 )
                 self._move(state, a, fill_empty(labels, losses, axis.kinds, self._counts[a])[0])
                 state.moved |= not np.array_equal(labels, state.labels[a])
-        return state
+        return self._measured(state)
 
     def losses(self, state: Sketch, axis: int) -> Array:
         """Of each row in each cluster, less a constant for each row."""
-        slopes, intercepts = self._planes(state, axis)
+        masses = state.masses[axis], state.masses[1 - axis]
+        slopes, intercepts = _planes(state.blocks[axis], *masses, self._is_kl, self._own[axis])
         return (intercepts[:, None] - slopes @ state.across[axis]).T
 
     def _blank(self) -> Sketch:
@@ -122,17 +129,13 @@ class QuickSearch:
             [np.zeros(k, np.intp), np.zeros(count, np.intp)],
         )
 
-    def _planes(self, state: Sketch, a: int) -> tuple[Array, Array]:
-        masses = state.masses[a], state.masses[1 - a]
-        return _planes(state.blocks[a], *masses, self._is_kl, self._own[a])
-
     def _move(self, state: Sketch, a: int, labels: Array) -> None:
-        b, blocks = 1 - a, state.blocks[a]
-        sums = state.across[a], state.across[b], blocks, state.masses[a], state.members[a]
-        _move(*self._axes[a], state.labels[a], labels, *sums)
-        state.blocks[b][:] = blocks.T
+        _move(*self._axes[a], *state.sums(a), labels)
+
+    def _measured(self, state: Sketch) -> Sketch:
         kept = _information(state.blocks[0], *state.masses, self._is_kl, *self._own)
         state.objective = self._offset - kept
+        return state
 
     def _explained(self, table: Table) -> Array:
         """Σ w·φ(mean) over each row."""
@@ -247,12 +250,13 @@ def _move(
     weights: Array,
     kinds: Array,
     labels: Array,
-    wanted: Array,
     across: Array,
     down: Array,
     blocks: Array,
+    mirror: Array,
     masses: Array,
     members: Array,
+    wanted: Array,
 ) -> None:
     """Give the rows the ``wanted`` labels, and bring the sums up to date. −1 is no cluster."""
     for i in range(len(labels)):
@@ -273,3 +277,36 @@ def _move(
                 for p in range(len(row)):
                     sums[p] += weight * row[p]
         labels[i] = wanted[i]
+    for c in range(len(blocks)):
+        for e in range(len(mirror)):
+            mirror[e, c] = blocks[c, e]
+
+
+@kernel
+def _turn(
+    starts: Array,
+    indices: Array,
+    entries: Array,
+    weights: Array,
+    kinds: Array,
+    labels: Array,
+    across: Array,
+    down: Array,
+    blocks: Array,
+    mirror: Array,
+    masses: Array,
+    members: Array,
+    widths: Array,
+    is_kl: bool,
+    own: bool,
+) -> tuple[bool, int]:
+    """Move each row to its best cluster. Say if any moved, and how many clusters are alive."""
+    slopes, intercepts = _planes(blocks, masses, widths, is_kl, own)
+    wanted, alive = labels.copy(), 0
+    moved = _assign(across, slopes, intercepts, wanted)
+    if moved:
+        sums = across, down, blocks, mirror, masses, members
+        _move(starts, indices, entries, weights, kinds, labels, *sums, wanted)
+    for count in members:
+        alive += count != 0
+    return moved, alive
