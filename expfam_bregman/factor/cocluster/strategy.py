@@ -29,6 +29,7 @@ _CELLS = 500_000  # Cells to project on × starts.
 # The quick search has more starts, and shakes the better of every two and then the best of all.
 _QUICK_STARTS, _FEW_SHAKES, _SHAKES = 16, 8, 30
 _SMALL = 10**6  # Up to this work it has all of those, and spends too long in Python for threads.
+_LOPSIDED = 20  # The ratio of the sides from which random starts tend to stall.
 _POLISH = 30  # The most further iterations that the best start is given to come to rest.
 # While starts compete, their losses need fewer digits and their means are only rough.
 _ROUGH_CANCELLATION, _ROUGH_ACCURACY = 1e-9, 1e-4
@@ -121,8 +122,12 @@ class Strategy:
     def _explore_quickly(self) -> Run[quick.Sketch]:
         search = quick.QuickSearch(self.tables, self.basis, self.counts, self.kinds)
         solve, effort = partial(self._solve, search), np.clip(_SMALL / self._work, 0.3, 1.0)
-        # Here k-means on the singular vectors costs as much as many starts, and gains less.
-        inits = self._inits(round(effort * _QUICK_STARTS), ["random"])
+        # Here k-means on the singular vectors costs as much as many starts, and mostly gains less.
+        # But a long side adapts to random labels of a short one, which then has no reason to move.
+        short, long = sorted(self.tables[0].shape)
+        stalls = self.init == "spectral" and long >= _LOPSIDED * short
+        later = ["random", "spectral", "random"] if stalls else ["random"]
+        inits = self._inits(round(effort * _QUICK_STARTS), later)
         effort *= len(inits) > 2
 
         def best_of(job: tuple[list[Any], np.random.Generator]) -> Run[quick.Sketch]:
