@@ -15,13 +15,15 @@ _THREADED_WORK = 200_000
 def collapse(rows: Array, weights: Array) -> tuple[Array, Array]:
     """The distinct rows of positive weight, and their shares of the weight.
 
-    Repeating a row and raising its weight then give the same fit, from the same seed. So does
-    shuffling the rows, unless there are too many to sort quickly.
+    Repeating a row and raising its weight then give the same fit, from the same seed and in any
+    order. Very many rows are left unsorted, and as they are if a sample shows few repeats.
     """
     if not weights.all():
         rows, weights = rows[weights > 0], weights[weights > 0]
     # Adding zero makes −0 the same as 0.
-    table = tally(Block(np.add(rows, 0.0, dtype=float, order="C"), weights / weights.max()))
+    table = Block(np.add(rows, 0.0, dtype=float, order="C"), weights / weights.max())
+    if len(rows) <= 2 * _SORTED or len(tally(table[: 2 * _SORTED])) < 1.99 * _SORTED:
+        table = tally(table)
     rows, shares = table.X.astype(rows.dtype, copy=False), table.w / table.w.sum()
     if len(rows) > _SORTED:
         return rows, shares
