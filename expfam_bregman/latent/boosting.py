@@ -11,6 +11,7 @@ from expfam_bregman._types import Array, Seed
 from expfam_bregman.engine import checks
 from expfam_bregman.engine.arrays import read_matrix
 from expfam_bregman.engine.driver import Run, iterate, settled, warn_unconverged
+from expfam_bregman.engine.labels import Labels
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.engine.threads import ordered_map
 from expfam_bregman.latent import scores, starts
@@ -53,6 +54,8 @@ class BoostedClustering(ClusterMixin, BaseEstimator):
     >>> adjusted_rand_score(cultivar, BoostedClustering(3, random_state=0).fit_predict(X)) > 0.8
     True
     """
+
+    labels_: Any = Labels()
 
     def __init__(
         self,

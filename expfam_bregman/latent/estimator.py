@@ -18,6 +18,7 @@ from expfam_bregman.convex.legendre import Separable
 from expfam_bregman.convex.standard import standard_form
 from expfam_bregman.engine import checks
 from expfam_bregman.engine.driver import warn_unconverged
+from expfam_bregman.engine.labels import Labels
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.latent import scores, starts
 from expfam_bregman.latent.alternate import Settings
@@ -81,6 +82,8 @@ class LatentBregman(DensityMixin, BaseEstimator):
     >>> model.labels_, model.weights_.round(3)
     (array([0, 0, 0, 1, 1]), array([0.6, 0.4]))
     """
+
+    labels_: Any = Labels()
 
     def __init__(
         self,

@@ -13,6 +13,7 @@ from expfam_bregman.convex.interval import POSITIVE
 from expfam_bregman.engine import checks
 from expfam_bregman.engine.arrays import read_matrix
 from expfam_bregman.engine.driver import Run, iterate, restart, settled, warn_unconverged
+from expfam_bregman.engine.labels import Labels
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.latent import scores, starts
 from expfam_bregman.latent.speech.filters import check_order, levinson, trapezoid
@@ -52,6 +53,8 @@ class AllPoleMixture(ClusterMixin, BaseEstimator):
     >>> AllPoleMixture(2, order=2, random_state=0).fit_predict(frames)
     array([0, 0, 0, 1, 1])
     """
+
+    labels_: Any = Labels()
 
     def __init__(
         self,
