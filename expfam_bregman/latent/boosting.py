@@ -1,7 +1,7 @@
 """Unsupervised boosting of decision stumps under generalised KL."""
 
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
