@@ -15,15 +15,23 @@ def best_time(job: Callable[[], Any], repeats: int = 3, budget: float = 2.0) -> 
     return min(times), result
 
 
-def best_times(jobs: Sequence[Callable[[], Any]], repeats: int, budget: float) -> list[float]:
-    """Each job's shortest time in seconds, over two turns of ``best_time``. Slow jobs get one.
+def take_turns(
+    jobs: Sequence[Callable[[], Any]], repeats: int, budget: float
+) -> list[tuple[float, Any]]:
+    """Each job's shortest time and its result, over two turns of ``best_time``. Slow jobs get one.
 
     Whichever job is first to touch new memory pays for it, and on a virtual machine that can be
     most of its time.
     """
-    first = [best_time(job, repeats, budget)[0] for job in jobs]
-    again = zip(jobs, first, strict=True)
-    return [t if t > 6 * budget else min(t, best_time(job, repeats, budget)[0]) for job, t in again]
+    first = [best_time(job, repeats, budget) for job in jobs]
+    return [
+        (t if t > 6 * budget else min(t, best_time(job, repeats, budget)[0]), result)
+        for job, (t, result) in zip(jobs, first, strict=True)
+    ]
+
+
+def best_times(jobs: Sequence[Callable[[], Any]], repeats: int, budget: float) -> list[float]:
+    return [seconds for seconds, _ in take_turns(jobs, repeats, budget)]
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

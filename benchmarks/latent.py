@@ -19,7 +19,7 @@ from scipy.ndimage import gaussian_filter
 from scipy.special import expit, kl_div, logsumexp, softmax, xlogy
 
 import expfam_bregman as eb
-from benchmarks.harness import best_time, print_table
+from benchmarks.harness import print_table, take_turns
 from expfam_bregman.files import atomic_write
 
 K, N_STARTS = 3, 10
@@ -292,7 +292,7 @@ def rows(n, part):
         if operation == "reached":
             yield f"{n:,}", part, operation, *(f"{side:.7g}" for side in sides), ""
             continue
-        (own, peer), results = zip(*(best_time(job, 7, 0.5) for job in sides), strict=True)
+        (own, peer), results = zip(*take_turns(sides, 7, 0.5), strict=True)
         yield (
             f"{n:,}",
             part,

@@ -21,7 +21,7 @@ from sklearn.decomposition import NMF
 
 import expfam_bregman as eb
 from benchmarks.factor import information_lost, noisy
-from benchmarks.harness import best_time, print_table
+from benchmarks.harness import print_table, take_turns
 from expfam_bregman.factor.inputs import as_dense
 from expfam_bregman.files import atomic_write
 
@@ -262,7 +262,7 @@ def _pickle(model, path):
 
 def rows(n, jobs):
     for operation, case, *sides in jobs(n):
-        (own, ours), (peer, theirs) = (best_time(job, 7, 0.8) for job in sides)
+        (own, ours), (peer, theirs) = take_turns(sides, 7, 0.8)
         # A job returns its objective, or a function that works it out, or something else.
         ends = [end() if callable(end) else end for end in (ours, theirs)]
         reached = ", ".join(f"{end:.7g}" for end in ends if isinstance(end, float))
