@@ -27,7 +27,11 @@ class Judge:
         # A constant or collinear column is at its floor in any fit, through no fault of the fit.
         widths = model.each("widths", single.theta) if single else [None] * len(model.parts)
         self._inevitable = [pair and _at_floor(*pair) for pair in widths]
-        self._n_free = sum(np.sum(~mask) for mask in self._inevitable if mask is not None)
+        varied = model.survey.high > model.survey.low
+        self._n_free = sum(
+            np.sum(varied[list(part.indices)] if mask is None else ~mask)
+            for part, mask in zip(model.parts, self._inevitable, strict=True)
+        )
 
     def collapsed(self, theta: Array) -> Array:
         """Which components are at their floor in which columns: (starts, k, columns)."""

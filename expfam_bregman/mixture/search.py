@@ -72,11 +72,15 @@ class Search:
         else:
             standings, is_clear = self._scout(_coreset(pool.starts, size))
             standings = self._promote(standings, self.pool)
-            if len(standings.theta) == 1 and is_clear:
+            in_doubt = len(standings.theta) > 1
+            if self.judge.collapsed(standings.theta[:1]).any():
+                # The sample hid a pile of ties. Moves would keep the spike, so begin again.
+                again = self._explore(pool)
+                standings = standings.merged(again.theta, again.merit, again.votes, self.pool.tie)
+            elif is_clear and not in_doubt:
                 return standings
-            if not self.settings.n_init:
-                count, patience = pool.afford(2e6, 4, 16), int(len(standings.theta) > 1)
-                standings = self._rearrange(pool, standings, count, patience)
+            elif not self.settings.n_init:
+                standings = self._rearrange(pool, standings, pool.afford(2e6, 4, 16), int(in_doubt))
         return standings if self.pool is self.whole else self._confirm(pool, standings)
 
     def _scout(self, rows: Block) -> tuple[Standings, bool]:
