@@ -26,7 +26,7 @@ class Judge:
         self.model, self.margin = model, _MARGIN
         # A constant or collinear column is at its floor in any fit, through no fault of the fit.
         widths = model.each("widths", single.theta) if single else [None] * len(model.parts)
-        self._inevitable = [pair and _at_floor(*pair) for pair in widths]
+        self._inevitable = [pair and at_floor(*pair) for pair in widths]
         varied = model.survey.high > model.survey.low
         self._n_free = sum(
             np.sum(varied[list(part.indices)] if mask is None else ~mask)
@@ -41,7 +41,7 @@ class Judge:
         out = np.zeros((*theta.shape[:2], len(self.model.columns)), dtype=bool)
         for part, pair, inevitable in zip(self.model.parts, widths, self._inevitable, strict=True):
             if pair and inevitable is not None:
-                out[..., np.array(part.indices)] = _at_floor(*pair) & ~inevitable
+                out[..., np.array(part.indices)] = at_floor(*pair) & ~inevitable
         return out
 
     def merit(self, fits: Fits, n: float) -> Array:
@@ -76,5 +76,6 @@ def _thinness_charge(weights: Array, n: float, widths: Array) -> Array | float:
     return np.vecdot(fading * np.minimum(rows, d + 2), thinness)
 
 
-def _at_floor(widths: Array, floors: Array) -> Array:
+def at_floor(widths: Array, floors: Array) -> Array:
+    """Which widths have shrunk to their floor, or nearly."""
     return widths <= 1.05 * floors

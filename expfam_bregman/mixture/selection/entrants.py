@@ -115,9 +115,7 @@ class Entrant:
         """Where a fit gets to on all rows. A rough one first takes cheap passes on a sample."""
         rng = np.random.default_rng(self.rules.seed)
         search = fitting.prepare(self.data, settings, rng, self._single.fit)
-        # A rate that was zero on a sample need not be on all rows.
-        model, theta = self.data.model, outcome.fit.theta
-        theta = model.pack(theta[..., 0], model.each("loosen", theta))
+        theta = self.data.model.loosen(outcome.fit.theta)
         if is_rough and self._rows.n_rows > 8 * search.pool.n:
             theta = search.pool.climb(theta, tol=0.02 / search.pool.n, max_iter=60)[0].theta
         return replace(search.finish(theta), n_starts=outcome.n_starts, n_best=outcome.n_best)

@@ -16,6 +16,7 @@ from expfam_bregman.engine.fused import share_out
 from expfam_bregman.engine.survey import Survey
 from expfam_bregman.engine.tally import tally
 from expfam_bregman.families.base import Family
+from expfam_bregman.mixture.merit import at_floor
 from expfam_bregman.mixture.model import Model
 from expfam_bregman.mixture.scoring import Scorer
 from expfam_bregman.mixture.selection import intervals
@@ -140,6 +141,6 @@ class _Column:
                 shares = np.maximum(scores, -50).take(which, axis=1) + self.priors
                 fit = share_out(shares[None], self.weights)[0] @ self.weights
         widths = model.each("widths", theta)[0]
-        if widths is not None and (widths[0] <= 1.05 * widths[1]).any():
+        if widths is not None and at_floor(*widths).any():
             return None
         return _Trial(float(fit), model.n_parameters(len(shares)), is_guess)
