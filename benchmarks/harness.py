@@ -21,11 +21,16 @@ def take_turns(
     """Each job's shortest time and its result, over two turns of ``best_time``. Slow jobs get one.
 
     Whichever job is first to touch new memory pays for it, and on a virtual machine that can be
-    most of its time.
+    most of its time. The second turn waits until the other side's BLAS threads stop spinning.
     """
+
+    def rested(job: Callable[[], Any]) -> float:
+        time.sleep(0.12)
+        return best_time(job, repeats, budget)[0]
+
     first = [best_time(job, repeats, budget) for job in jobs]
     return [
-        (t if t > 6 * budget else min(t, best_time(job, repeats, budget)[0]), result)
+        (t if t > 6 * budget else min(t, rested(job)), result)
         for job, (t, result) in zip(jobs, first, strict=True)
     ]
 

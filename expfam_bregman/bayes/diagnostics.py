@@ -10,7 +10,7 @@ import numpy as np
 from scipy import fft, special, stats
 
 from expfam_bregman._types import Array
-from expfam_bregman.engine.blocks import spans
+from expfam_bregman.threads import spans
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400

@@ -12,10 +12,10 @@ from expfam_bregman.bayes.gaps import drawn_sums
 from expfam_bregman.bayes.observations import Observations
 from expfam_bregman.bayes.priors import Variable
 from expfam_bregman.bayes.updates import update
-from expfam_bregman.engine.blocks import HELD_BYTES, Source, spans
+from expfam_bregman.engine.blocks import HELD_BYTES, Source
 from expfam_bregman.engine.progress import Progress
-from expfam_bregman.engine.threads import ordered_map
 from expfam_bregman.mixture.sweep import Plan, Rows, row_cost
+from expfam_bregman.threads import ordered_map, spans
 
 _TILE = 256
 _BANK = 512

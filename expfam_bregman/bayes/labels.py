@@ -7,9 +7,10 @@ from scipy.optimize import linear_sum_assignment
 
 from expfam_bregman._types import Array
 from expfam_bregman.bayes.observations import Observations
-from expfam_bregman.engine.blocks import Source, spans
+from expfam_bregman.engine.blocks import Source
 from expfam_bregman.mixture.scoring import Scorer
 from expfam_bregman.mixture.sweep import Plan, Rows
+from expfam_bregman.threads import spans
 
 _ROWS_EACH = 48
 

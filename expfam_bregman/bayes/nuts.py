@@ -18,7 +18,7 @@ from expfam_bregman.bayes.export import build
 from expfam_bregman.bayes.naming import Named, prefixes, to_named
 from expfam_bregman.bayes.observations import Observations
 from expfam_bregman.bayes.priors import Variable
-from expfam_bregman.engine.threads import thread_count
+from expfam_bregman.threads import thread_count
 
 _STATISTICS = ("diverging", "energy", "lp", "acceptance_rate", "step_size", "tree_depth", "n_steps")
 

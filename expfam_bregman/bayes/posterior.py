@@ -21,10 +21,10 @@ from expfam_bregman.bayes.priors import Choice, Variable, listed, variables
 from expfam_bregman.convex.interval import UNIT
 from expfam_bregman.engine.checks import as_generator, check_choice, check_count, check_number
 from expfam_bregman.engine.progress import Progress
-from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.mixture.estimator import Mixture
 from expfam_bregman.mixture.fitted import PerRow
 from expfam_bregman.mixture.model import Model
+from expfam_bregman.threads import serial_blas
 
 MAX_NUMBERS = 250_000_000  # In the draws, or in a pointwise log-likelihood: 2 GB.
 _PILOT = 200

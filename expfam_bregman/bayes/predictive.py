@@ -13,11 +13,11 @@ from expfam_bregman.bayes.observations import Observations, observe
 from expfam_bregman.bayes.posterior import draws_of
 from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.checks import as_generator, check_count
-from expfam_bregman.engine.threads import ordered_map, serial_blas
 from expfam_bregman.mixture.estimator import Mixture
 from expfam_bregman.mixture.fitted import PerRow
 from expfam_bregman.mixture.model import Model
 from expfam_bregman.mixture.replicates import Replicator
+from expfam_bregman.threads import ordered_map, serial_blas
 
 _CELLS = 200_000  # In one simulated table.
 _BINS = 30

@@ -6,16 +6,11 @@ refuse something, raise ``ValueError``. ``--help`` imports every command's modul
 the numerical code lazily, through ``eb``.
 """
 
-import atexit
 import dataclasses
-import gc
 import inspect
 import io
 import os
-import shutil
 import sys
-import tempfile
-import threading
 import warnings
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -26,8 +21,8 @@ import typer
 
 import expfam_bregman as eb
 from expfam_bregman.cli.output import tell
+from expfam_bregman.cli.process import prepare_process
 
-_START_UP = 3  # Seconds, within which the imports are done.
 # Each command, and the module of this package that has a function of that name.
 COMMANDS = {
     "demo": "demo",
@@ -46,10 +41,7 @@ COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line and return its exit status."""
     if arguments is None:
-        _spare_the_collector()
-        _provide_a_cache_folder()
-        # Arrow's own allocator keeps what a file's reading has freed, where NumPy cannot use it.
-        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+        prepare_process()
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -72,28 +64,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 1
-
-
-def _spare_the_collector() -> None:
-    """A quarter of a small fit would go to searching the imported libraries for garbage."""
-    gc.disable()
-    gc.set_threshold(20_000, 50, 100)
-    timer = threading.Timer(_START_UP, gc.enable)
-    timer.daemon = True
-    timer.start()
-    atexit.register(gc.freeze)
-
-
-def _provide_a_cache_folder() -> None:
-    """PyMC cannot even be imported where the home folder is read-only, as in many containers."""
-    if os.access(os.path.expanduser("~"), os.W_OK):
-        return
-    folder = tempfile.mkdtemp(prefix="expfam-bregman-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    for name in "XDG_CACHE_HOME", "MPLCONFIGDIR":
-        os.environ[name] = os.environ.get(name) or folder
-    # Of two equal flags the later wins, so the user's own setting still holds.
-    os.environ["PYTENSOR_FLAGS"] = f"base_compiledir={folder},{os.getenv('PYTENSOR_FLAGS', '')}"
 
 
 def _application(first_argument: str) -> typer.Typer:

@@ -9,8 +9,9 @@ import pyarrow as pa
 from pyarrow import dataset as ds
 
 from expfam_bregman._types import Array
-from expfam_bregman.engine.blocks import block_rows, spans
+from expfam_bregman.engine.blocks import block_rows
 from expfam_bregman.engine.parquet import Parquet
+from expfam_bregman.threads import spans
 
 
 def _mapped(path: Path) -> Array:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from scipy import sparse
 
 from expfam_bregman._types import Matrix
@@ -18,3 +19,16 @@ def canonical(X: Matrix, dtype: Any = None) -> Matrix:
         X = X.copy()
         X.sum_duplicates()
     return X
+
+
+def sparse_rows(X: Matrix, rows: slice) -> Matrix:
+    """Rows in double precision that share the memory of ``X`` where they can.
+
+    Slicing would test every column index, and the constructor would copy the views.
+    """
+    starts = X.indptr[rows.start : rows.stop + 1]
+    stored = slice(starts[0], starts[-1])
+    part = sparse.csr_array((len(starts) - 1, X.shape[1]))
+    part.data = np.ascontiguousarray(X.data[stored], float)
+    part.indices, part.indptr = np.ascontiguousarray(X.indices[stored]), starts - starts[0]
+    return part

@@ -3,11 +3,12 @@
 from math import prod
 
 import numpy as np
+import scipy
 from scipy import sparse
-from scipy.linalg.blas import dgemm
 
 from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.legendre import CANCELLATION, Legendre
+from expfam_bregman.threads import spans
 
 PIECE = 1 << 15  # Temporaries of this many entries stay in the cache.
 
@@ -39,6 +40,7 @@ class Points:
     @np.errstate(all="ignore")
     def divergences(self, centers: Array) -> Array:
         """The (rows, centres) array of D(row, centre)."""
+        dgemm = scipy.linalg.blas.dgemm  # Imported on first use.
         slopes, intercepts, sizes, on_edge = self._planes(centers)
         out, k = self._moved @ np.ascontiguousarray(-slopes.T), len(centers)
         constants = np.array([np.ones(k), intercepts]).T
@@ -133,8 +135,7 @@ def _far_middle(X: Array) -> Array | None:
 
 
 def _spans(n_rows: int, width: int) -> list[slice]:
-    step = max(1, PIECE // max(width, 1))
-    return [slice(start, start + step) for start in range(0, n_rows, step)]
+    return spans(n_rows, PIECE // max(width, 1)) if n_rows else []
 
 
 def row_values(generator: Legendre, X: Matrix) -> tuple[Array, Array]:

@@ -3,17 +3,21 @@
 A test that fails proves nothing: the caller then takes the careful route through the spectrum.
 """
 
+from functools import cache
 from itertools import combinations
 from math import isqrt
 
 import numpy as np
 
 from expfam_bregman._types import Array
+from expfam_bregman.threads import spans
 
 _CELLS = 1 << 17
 # Up to this size, a step of NumPy over all matrices at once beats a call of LAPACK for each.
 _SMALL, _SMALL_FOR_JACOBI = 12, 5
 _SWEEPS = 12
+# Σ (b·v)² over this many Gaussian vectors b is less than the overlap with probability 1e-11.
+_PROBES, _OVERLAP = 4, 1e-5
 
 
 def unflatten(x: Array) -> Array:
@@ -46,10 +50,9 @@ def units(X: Array, at_zero: float = 1.0) -> Array:
     return roots[..., :, None] * roots[..., None, :]
 
 
-def spans(X: Array) -> list[slice]:
+def parts(X: Array) -> list[slice]:
     """Parts of a stack whose temporaries stay in the cache."""
-    step = max(1, _CELLS // X.shape[-1] ** 2)
-    return [slice(first, first + step) for first in range(0, len(X), step)]
+    return spans(len(X), _CELLS // X.shape[-1] ** 2) if len(X) else []
 
 
 class Batch:
@@ -100,13 +103,30 @@ class Batch:
 
     def log_determinants(self) -> Array:
         """NaN unless the matrix has full rank beyond doubt, whatever its units."""
-        pivots, least = self.pivots(), 10 * self.rounding
-        positive = self.plain & (pivots.min(axis=0) > 0)
-        # At unit diagonal, the least eigenvalue is at least the determinant over e.
-        full = positive & ((pivots / self.diagonal).prod(axis=0) > np.e * least)
+        pivots, floors = self._pivots_and_floors()
+        positive, least = self.plain & (pivots.min(axis=0) > 0), 10 * self.rounding
+        full = positive & (floors > least)
         if (full != positive).any():
             full |= positive & (self.pivots(least).min(axis=0) > 0)
         return np.where(full, np.log(pivots).sum(axis=0), np.nan)
+
+    def _pivots_and_floors(self) -> tuple[Array, Array]:
+        """The pivots, and a bound below the least eigenvalue of each matrix at unit diagonal."""
+        d, _, n = self.entries.shape
+        if self._across:
+            pivots = self.pivots()
+            return pivots, (pivots / self.diagonal).prod(axis=0) / np.e
+        # A large matrix's determinant is too small a bound. But a border b comes out of Cholesky's
+        # method as L⁻¹b, whose squared length is at least (b·v)²/λ for each eigenvector v.
+        X = np.zeros((n, d + _PROBES, d + _PROBES), self.matrices.dtype)
+        X[:, :d, :d], X[:, d:, d:] = self.matrices, 1e300 * np.eye(_PROBES)
+        X[:, d:, :d] = _probes(d) * np.sqrt(self.diagonal.T[:, None])
+        try:
+            L = np.linalg.cholesky(X)
+        except np.linalg.LinAlgError:
+            return np.zeros((d, n)), np.zeros(n)
+        lengths = (np.abs(L[:, d:, :d]) ** 2).sum(axis=(1, 2))
+        return np.einsum("nii->in", L)[:d].real ** 2, _OVERLAP / lengths
 
     def eigenvalues(self) -> Array:
         """(d, n), in no order. They mean nothing for a matrix that is not ``plain``."""
@@ -122,6 +142,11 @@ class Batch:
         if chosen.all():
             return self.matrices
         return np.where(chosen[:, None, None], self.matrices, np.eye(len(self.entries)))
+
+
+@cache
+def _probes(d: int) -> Array:
+    return np.random.default_rng(0).standard_normal((_PROBES, d))
 
 
 def _jacobi(entries: Array) -> Array:

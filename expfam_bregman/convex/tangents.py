@@ -4,14 +4,16 @@ D(X, Y) = φ(X) − ⟨X, ∇φ(Y)⟩ + intercept(Y) is then a matrix product. N
 invalid or near the edge of the domain, and a divergence that has cancelled.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.convex.generators import Burg, Entropy, Square
 from expfam_bregman.convex.legendre import CANCELLATION, Separable
-from expfam_bregman.convex.stacks import Batch, adjoint, flatten, spans, units
+from expfam_bregman.convex.stacks import Batch, adjoint, flatten, parts, units
+from expfam_bregman.threads import ordered_map, serial_blas
 
 
 class Tangents(NamedTuple):
@@ -22,11 +24,11 @@ class Tangents(NamedTuple):
     sizes: Array
 
 
-@np.errstate(all="ignore")
 def are_inside(scalar: Separable, X: Array) -> Array:
     """Which matrices of a stack are Hermitian and inside the domain, as far as is quickly seen."""
     inside, domain = np.empty(len(X), bool), scalar.domain
-    for span in spans(X):
+
+    def fill(span: slice) -> None:
         batch = Batch(X[span])
         if domain.low == 0 and domain.high == np.inf:
             inside[span] = batch.plain & (batch.pivots().min(axis=0) > 0)
@@ -34,6 +36,8 @@ def are_inside(scalar: Separable, X: Array) -> Array:
             inside[span] = batch.plain
         else:
             inside[span] = ~np.isnan(_values(scalar, batch)[0])
+
+    _on_parts(fill, X)
     return inside
 
 
@@ -60,24 +64,25 @@ def tangents(scalar: Separable, Y: Array) -> Tangents:
 @np.errstate(all="ignore")
 def mean_gradient(scalar: Separable, X: Array, shares: Array) -> Array:
     """Σ share·∇φ(X) over a stack."""
-    total = np.zeros(X.shape[1:], np.result_type(X, float))
-    for span in spans(X):
+
+    def total(span: slice) -> Array:
         if scalar == Burg() or type(scalar) is Square:
             slopes, intercepts, _ = tangents(scalar, X[span])
-            total += ((shares[span] + 0 * intercepts) @ slopes).conj().reshape(total.shape)
-        else:
-            spectra, vectors = _eigen(scalar, Batch(X[span]))
-            axes = vectors.transpose(1, 0, 2).reshape(len(total), -1)
-            total += axes * (scalar.gradient(spectra) * shares[span]).T.ravel() @ adjoint(axes)
-    return total
+            return ((shares[span] + 0 * intercepts) @ slopes).conj().reshape(X.shape[1:])
+        spectra, vectors = _eigen(scalar, Batch(X[span]))
+        axes = vectors.transpose(1, 0, 2).reshape(X.shape[1], -1)
+        return axes * (scalar.gradient(spectra) * shares[span]).T.ravel() @ adjoint(axes)
+
+    return _on_parts(total, X)
 
 
-@np.errstate(all="ignore")
+@serial_blas()  # Idle BLAS threads spin for a while, which would slow the parts.
 def gaps(scalar: Separable, X: Array, Y: Array, paired: bool) -> Array:
     """The (n, k) divergences between two stacks, or if they are ``paired``, the (n, 1)."""
     out = np.empty((1 if paired else len(Y), len(X)))
     shared = None if paired else tangents(scalar, Y)
-    for span in spans(X):
+
+    def fill(span: slice) -> None:
         batch, planes = Batch(X[span]), shared or tangents(scalar, Y[span])
         (values, sizes), entries = _values(scalar, batch), flatten(batch.matrices)
         shape = (1, -1) if paired else (-1, 1)  # The matrices of X lie along the last axis.
@@ -85,7 +90,15 @@ def gaps(scalar: Separable, X: Array, Y: Array, paired: bool) -> Array:
         found = values - linear.real + planes.intercepts.reshape(shape)
         trusted = found - CANCELLATION * sizes >= CANCELLATION * planes.sizes.reshape(shape)
         out[:, span] = found if trusted.all() else np.where(trusted, found, np.nan)
+
+    _on_parts(fill, X)
     return out.T
+
+
+def _on_parts(job: Callable[[slice], Any], X: Array) -> Any:
+    """Run a job on each part of a stack, on threads, and add up whatever it returns."""
+    results = ordered_map(np.errstate(all="ignore")(job), parts(X))
+    return sum(result for result in results if result is not None)
 
 
 def _values(scalar: Separable, batch: Batch) -> tuple[Array, Array]:

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from expfam_bregman._types import Array, Matrix
 from expfam_bregman.engine.memory import require_memory
-from expfam_bregman.engine.threads import ordered_map
+from expfam_bregman.threads import ordered_map, spans
 
 _BLOCK_CELLS = 1 << 18
 _BLOCK_ROWS = 1 << 16
@@ -74,12 +74,6 @@ class Block:
             None if first.weights is None else np.concatenate([block.w for block in blocks]),
             {name: np.concatenate([b.extras[name] for b in blocks]) for name in first.extras},
         )
-
-
-def spans(n_rows: int, at_most: int) -> list[slice]:
-    """Slices of nearly equal length. They depend on the data alone, never on the threads."""
-    count = max(1, -(-n_rows // max(1, at_most)))
-    return [slice(*ends) for ends in pairwise(n_rows * i // count for i in range(count + 1))]
 
 
 def block_rows(cells_per_row: float) -> int:

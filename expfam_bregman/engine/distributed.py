@@ -23,7 +23,7 @@ from expfam_bregman.engine.blocks import Distant, listed, same
 from expfam_bregman.engine.checks import is_lazy
 from expfam_bregman.engine.reader import Encoded, Reader, Seen, as_table, one_for_each_row
 from expfam_bregman.engine.streams import Place
-from expfam_bregman.engine.threads import serial_blas
+from expfam_bregman.threads import serial_blas
 
 _FAN_IN = 16
 

@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.progress import Progress
-from expfam_bregman.engine.threads import ordered_map
+from expfam_bregman.threads import ordered_map
 
 
 class HasObjective(Protocol):

@@ -10,12 +10,13 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from expfam_bregman._types import Array, Matrix
-from expfam_bregman.convex.canonical import canonical
+from expfam_bregman.convex.canonical import canonical, sparse_rows
 from expfam_bregman.convex.cells import require_within
 from expfam_bregman.convex.interval import NON_NEGATIVE
-from expfam_bregman.engine.blocks import Block, block_rows, spans
+from expfam_bregman.engine.blocks import Block, block_rows
 from expfam_bregman.engine.codes import encode, levels_of
 from expfam_bregman.engine.columns import any_coded, numbered
+from expfam_bregman.threads import spans
 
 WEIGHTS = "sample_weight"
 
@@ -57,19 +58,6 @@ def _column(table: Any, label: Any) -> pd.Series:
     return pd.Series(cells, name=label)
 
 
-def _sparse_rows(X: Matrix, rows: slice) -> Matrix:
-    """Rows in double precision that share the memory of ``X`` where they can.
-
-    Slicing would test every column index, and the constructor would copy the views.
-    """
-    starts = X.indptr[rows.start : rows.stop + 1]
-    stored = slice(starts[0], starts[-1])
-    part = sparse.csr_array((len(starts) - 1, X.shape[1]))
-    part.data = np.ascontiguousarray(X.data[stored], float)
-    part.indices, part.indptr = np.ascontiguousarray(X.indices[stored]), starts - starts[0]
-    return part
-
-
 class Encoded(NamedTuple):
     """Rows as numbers, in whatever type and layout they came: a matrix or a list of columns."""
 
@@ -95,7 +83,7 @@ class Encoded(NamedTuple):
         if isinstance(cells, list):
             X = np.array([column[rows] for column in cells], dtype=self.dtype).T
         elif sparse.issparse(cells):
-            X = _sparse_rows(cells, rows)
+            X = sparse_rows(cells, rows)
         else:
             X = cells[rows]
         X = X if sparse.issparse(X) else np.ascontiguousarray(X, dtype=self.dtype)

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from expfam_bregman._types import Array
-from expfam_bregman.engine.blocks import Block, Distant, block_rows, same, spans
+from expfam_bregman.engine.blocks import Block, Distant, block_rows, same
 from expfam_bregman.engine.reader import Reader, Seen, one_for_each_row
-from expfam_bregman.engine.threads import ordered_map
+from expfam_bregman.threads import ordered_map, spans
 
 
 @dataclass(frozen=True)

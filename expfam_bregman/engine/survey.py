@@ -8,8 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from expfam_bregman._types import Array, Matrix
-from expfam_bregman.engine.blocks import Block, spans
+from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.jit import frozen, kernel
+from expfam_bregman.threads import spans
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 from expfam_bregman._types import Array
 from expfam_bregman.convex.interval import POSITIVE
 from expfam_bregman.convex.legendre import CANCELLATION, Scaled, Separable
-from expfam_bregman.engine.blocks import Block, spans
+from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.checks import check_number
 from expfam_bregman.engine.columns import Columns
 from expfam_bregman.engine.fused import Features
@@ -27,6 +27,7 @@ from expfam_bregman.families.emission import (
     with_offsets,
 )
 from expfam_bregman.families.natural import NaturalEmission, NaturalFamily
+from expfam_bregman.threads import spans
 
 _CELLS = 1 << 15  # Temporaries of this many entries stay in the cache.
 

@@ -11,11 +11,11 @@ from expfam_bregman._types import Array
 from expfam_bregman.engine.checks import check_choice, check_count, check_number
 from expfam_bregman.engine.driver import Run, iterate
 from expfam_bregman.engine.progress import Progress
-from expfam_bregman.engine.threads import ordered_map
 from expfam_bregman.latent.boundary import BoundaryError, unattainable
 from expfam_bregman.latent.model import FORWARD_STEPS
 from expfam_bregman.latent.problem import Problem, State
 from expfam_bregman.latent.starts import threads
+from expfam_bregman.threads import ordered_map
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ from expfam_bregman.engine.arrays import read_matrix
 from expfam_bregman.engine.driver import Run, iterate, settled, warn_unconverged
 from expfam_bregman.engine.labels import Labels
 from expfam_bregman.engine.progress import Progress
-from expfam_bregman.engine.threads import ordered_map
 from expfam_bregman.latent import scores, starts
 from expfam_bregman.latent.columns import bins
 from expfam_bregman.latent.describe import quantile_cuts
 from expfam_bregman.latent.stumps import RACE_ROWS, Booster, Ensemble, joint
+from expfam_bregman.threads import ordered_map
 
 
 class BoostedClustering(ClusterMixin, BaseEstimator):

@@ -7,7 +7,7 @@ import numpy as np
 from expfam_bregman._types import Array
 from expfam_bregman.engine.fused import share_out
 from expfam_bregman.engine.jit import kernel
-from expfam_bregman.engine.threads import ordered_map
+from expfam_bregman.threads import ordered_map
 
 _BLOCK_CELLS = 2**18  # Smaller blocks make threads queue for the GIL, larger ones miss the cache.
 _FEW_BLOCKS = 4  # Fewer are done before threads have woken.

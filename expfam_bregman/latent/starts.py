@@ -6,7 +6,7 @@ from expfam_bregman._types import Array
 from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.centres import nearest_centre, rough_centres
 from expfam_bregman.engine.tally import tally
-from expfam_bregman.engine.threads import thread_count
+from expfam_bregman.threads import thread_count
 
 _SORTED = 1 << 15
 _THREADED_WORK = 200_000

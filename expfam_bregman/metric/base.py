@@ -17,12 +17,12 @@ from expfam_bregman.engine.arrays import read_matrix
 from expfam_bregman.engine.checks import as_generator, check_count, check_number, refuse_lazy
 from expfam_bregman.engine.driver import warn_unconverged
 from expfam_bregman.engine.progress import Progress
-from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.metric import pairs as pairing
 from expfam_bregman.metric.constraints import AT_LEAST, AT_MOST, EXACTLY, Constraints
 from expfam_bregman.metric.logdet import LogDetMatrix
 from expfam_bregman.metric.rows import differences, distances, mapped, rows_of
 from expfam_bregman.metric.solver import Learner, Stopping, learn
+from expfam_bregman.threads import serial_blas
 
 MAX_FEATURES = 5000
 _SIMILAR = {1: AT_MOST, -1: AT_LEAST, 0: AT_LEAST}

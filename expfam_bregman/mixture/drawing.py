@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from expfam_bregman._types import Array
-from expfam_bregman.engine.blocks import block_rows, spans
-from expfam_bregman.engine.threads import ordered_map
+from expfam_bregman.engine.blocks import block_rows
 from expfam_bregman.mixture.model import Model
+from expfam_bregman.threads import ordered_map, spans
 
 
 def draw(

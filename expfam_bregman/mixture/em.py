@@ -10,9 +10,9 @@ from expfam_bregman._types import Array
 from expfam_bregman.engine.checkpoint import Checkpoint, fingerprint
 from expfam_bregman.engine.driver import iterate, remaining_gain
 from expfam_bregman.engine.progress import Progress
-from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.mixture.climbers import Climbers, jump, latest, propose, review
 from expfam_bregman.mixture.sweep import Sweep
+from expfam_bregman.threads import serial_blas
 
 _REVIEW = 4
 

@@ -14,7 +14,6 @@ from expfam_bregman.engine.driver import warn_unconverged
 from expfam_bregman.engine.labels import Labels, record_labels
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.engine.tables import record_columns
-from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.families import registry
 from expfam_bregman.families.base import Family
 from expfam_bregman.mixture import fitting, stepwise
@@ -25,6 +24,7 @@ from expfam_bregman.mixture.model import Model
 from expfam_bregman.mixture.race import Settings
 from expfam_bregman.mixture.scoring import Scorer
 from expfam_bregman.mixture.search import Outcome
+from expfam_bregman.threads import serial_blas
 
 
 class Mixture(FittedMixture):

@@ -21,7 +21,6 @@ from expfam_bregman.engine.columns import Columns
 from expfam_bregman.engine.memory import require_memory
 from expfam_bregman.engine.survey import Survey
 from expfam_bregman.engine.tables import column_labels, open_table, rewritten
-from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.families.base import Family
 from expfam_bregman.families.emission import Parameters
 from expfam_bregman.mixture.drawing import draw
@@ -33,6 +32,7 @@ from expfam_bregman.mixture.inference.profile import Profile
 from expfam_bregman.mixture.inference.summary import Summary
 from expfam_bregman.mixture.model import Model
 from expfam_bregman.mixture.scoring import Scorer
+from expfam_bregman.threads import serial_blas
 
 # For each row: a value, or the name of the column of X that holds it.
 PerRow = ArrayLike | str | None

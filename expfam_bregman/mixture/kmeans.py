@@ -29,13 +29,13 @@ from expfam_bregman.engine.labels import Labels, record_labels
 from expfam_bregman.engine.memory import require_memory
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.engine.tables import open_table, record_columns
-from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.families import registry
 from expfam_bregman.mixture.kmeans_checkpoint import resumable
 from expfam_bregman.mixture.kmeans_starts import Found, pilot_size, sample_sizes, search
 from expfam_bregman.mixture.kmeans_table import as_read, checked, survey
 from expfam_bregman.mixture.lloyd import PrunedPasses, absorb, inertia, passes_for
 from expfam_bregman.mixture.voronoi import Cells
+from expfam_bregman.threads import serial_blas
 
 _NAME = "BregmanKMeans"
 _EXACT_ROWS = 20_000

@@ -12,12 +12,13 @@ from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.generators import Square
 from expfam_bregman.convex.legendre import Legendre
 from expfam_bregman.convex.pairwise import Points
-from expfam_bregman.engine.blocks import Block, Source, block_rows, spans
+from expfam_bregman.engine.blocks import Block, Source, block_rows
 from expfam_bregman.engine.jit import frozen
 from expfam_bregman.engine.nearest import euclid
 from expfam_bregman.mixture import voronoi
 from expfam_bregman.mixture.kmeans_table import Table
 from expfam_bregman.mixture.lloyd import Box, PrunedPasses, inertia, lloyd
+from expfam_bregman.threads import spans
 
 _MAX_ITER = 100
 _TILED_CELLS = 1 << 20

@@ -9,11 +9,11 @@ from expfam_bregman._types import Array
 from expfam_bregman.engine.blocks import Block, Source
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.engine.seeding import plus_plus
-from expfam_bregman.engine.threads import ordered_map
 from expfam_bregman.mixture.kmeans_sample import Groups, Sample, sample_of
 from expfam_bregman.mixture.kmeans_table import Table
 from expfam_bregman.mixture.relocation import SAME, better, exchange, relocate, softened
 from expfam_bregman.mixture.voronoi import Cells
+from expfam_bregman.threads import ordered_map
 
 _SAMPLE_CELLS = 1 << 21
 _GOLDEN = (5**0.5 - 1) / 2

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from expfam_bregman._types import Array
-from expfam_bregman.engine.blocks import Block, Source, spans
+from expfam_bregman.engine.blocks import Block, Source
 from expfam_bregman.engine.checkpoint import Checkpoint
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.mixture.em import Fits, climb
 from expfam_bregman.mixture.merit import Judge
 from expfam_bregman.mixture.model import Model
 from expfam_bregman.mixture.sweep import Sweep
+from expfam_bregman.threads import spans
 
 _STACKED = 1 << 17  # Starts climb together while all their parameters number no more.
 _KEPT = 6

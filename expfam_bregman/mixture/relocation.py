@@ -8,10 +8,10 @@ import numpy as np
 from expfam_bregman._types import Array
 from expfam_bregman.convex.legendre import Legendre
 from expfam_bregman.convex.pairwise import Points
-from expfam_bregman.engine.blocks import spans
 from expfam_bregman.engine.nearest import euclid
 from expfam_bregman.engine.seeding import draw
 from expfam_bregman.mixture.kmeans_sample import Groups, Sample, TiledSample
+from expfam_bregman.threads import spans
 
 SAME = 1e-9  # Objectives this close, relatively, belong to one optimum.
 _CELLS = 1 << 17

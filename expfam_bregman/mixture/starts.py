@@ -6,11 +6,12 @@ Every start is a table of memberships for a sample, so starting needs no knowled
 import numpy as np
 
 from expfam_bregman._types import Array
-from expfam_bregman.engine.blocks import Block, spans
+from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.seeding import plus_plus
 from expfam_bregman.mixture.geometry import Geometry, nearest
 from expfam_bregman.mixture.model import Model
 from expfam_bregman.mixture.sweep import Plan, Rows
+from expfam_bregman.threads import spans
 
 _CELLS = 1 << 19  # Starts are made together while their memberships fit in this.
 

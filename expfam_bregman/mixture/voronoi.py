@@ -12,11 +12,11 @@ from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.generators import Square
 from expfam_bregman.convex.legendre import Legendre
 from expfam_bregman.convex.pairwise import Points, assigned
-from expfam_bregman.engine.blocks import Block, spans
+from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.jit import frozen
 from expfam_bregman.engine.lanes import DOUBLE_WIDTH, aligned
 from expfam_bregman.engine.nearest import GROUP, compressed, dense, euclid, planes
-from expfam_bregman.engine.threads import ordered_map
+from expfam_bregman.threads import ordered_map, spans
 
 _TIE = 1e-10  # Divergences this close, relatively, are equal as far as `Points` can tell.
 _CELLS = 1 << 18

@@ -19,12 +19,12 @@ from expfam_bregman.convex.legendre import Legendre, Separable
 from expfam_bregman.convex.spectral import MatrixDivergence
 from expfam_bregman.engine.checks import check_choice, check_count, check_number
 from expfam_bregman.engine.progress import Progress
-from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.families import registry
 from expfam_bregman.projection.faces import Face, find_face
 from expfam_bregman.projection.feasibility import infeasible
 from expfam_bregman.projection.solver import Solver
 from expfam_bregman.projection.system import System, real_array, stack
+from expfam_bregman.threads import serial_blas
 
 
 @dataclass(frozen=True)

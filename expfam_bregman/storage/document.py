@@ -12,9 +12,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 import expfam_bregman as eb
-from expfam_bregman.engine.threads import ordered_map
 from expfam_bregman.files import atomic_write
 from expfam_bregman.storage.codec import decode, encode_object
+from expfam_bregman.threads import ordered_map
 
 _FORMAT = "expfam-bregman model"
 _VERSION = 1

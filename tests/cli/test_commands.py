@@ -264,3 +264,19 @@ def test_without_a_writable_home_the_caches_go_to_a_temporary_folder(tmp_path):
     command = [sys.executable, "-c", script, "--version"]
     cache = subprocess.check_output(command, env=environment, text=True).splitlines()[-1]
     assert not Path(cache).exists()
+
+
+def test_a_postponed_module_is_imported_on_first_use_in_every_form():
+    script = """
+import inspect, sys
+from expfam_bregman.cli.process import postpone
+postpone("scipy.stats")
+import scipy.stats, sklearn.base
+from scipy import stats
+inspect.stack()
+assert "scipy.stats._stats_py" not in sys.modules
+from scipy.stats.distributions import norm
+from scipy.stats import rankdata
+assert stats.norm is norm is scipy.stats.norm and rankdata([5, 2]).tolist() == [2, 1]
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -142,10 +142,11 @@ def test_the_quick_formula_agrees_with_the_spectra(name, field, d, monkeypatch):
     assert_allclose(divergence.generator.matrix_gradient(centroid), slope, rtol=1e-7, atol=1e-9)
 
 
-def test_a_lost_rank_that_no_pivot_shows():
-    root = np.eye(5, 4) - 30.1 * np.eye(5, 4, -1)
+@pytest.mark.parametrize(("d", "ratio"), [(5, 30.1), (14, 3.7), (40, 1.53)])
+def test_a_lost_rank_that_no_pivot_shows(d, ratio):
+    root = np.eye(d, d - 1) - ratio * np.eye(d, d - 1, -1)
     X = (root @ root.T)[::-1, ::-1]
-    assert eb.divergence("logdet")([X, X[::-1, ::-1]], np.eye(5)).tolist() == [np.inf] * 2
+    assert eb.divergence("logdet")([X, X[::-1, ::-1]], np.eye(d)).tolist() == [np.inf] * 2
 
 
 @pytest.mark.parametrize("name", ["logdet", "von_neumann"])

@@ -17,7 +17,6 @@ from expfam_bregman.convex.standard import standard_form
 from expfam_bregman.engine import checks
 from expfam_bregman.engine.driver import Run, warn_unconverged
 from expfam_bregman.engine.progress import Progress
-from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.factor import inputs
 from expfam_bregman.factor.cocluster.fitting import EXACT, can_scale
 from expfam_bregman.factor.cocluster.model import BASES, Basis, interior_mean
@@ -26,6 +25,7 @@ from expfam_bregman.factor.cocluster.scoring import Scorer
 from expfam_bregman.factor.cocluster.solver import State
 from expfam_bregman.factor.cocluster.strategy import Strategy
 from expfam_bregman.factor.cocluster.table import Table
+from expfam_bregman.threads import serial_blas
 
 _TOLERATED = 1e-6  # A larger relative error in a preserved mean is reported.
 _PIECE = 2**14  # Entries of the approximation that are worked out at once.

@@ -17,10 +17,10 @@ from expfam_bregman.convex.generators import Entropy, Square
 from expfam_bregman.convex.legendre import Separable
 from expfam_bregman.convex.roots import solve_increasing
 from expfam_bregman.engine.jit import kernel
-from expfam_bregman.engine.threads import ordered_map
 from expfam_bregman.factor.cocluster.model import Basis, Detail, Terms, natural_means
 from expfam_bregman.factor.cocluster.table import Sums, Table, Weights, classes
 from expfam_bregman.factor.inputs import stored
+from expfam_bregman.threads import ordered_map
 
 _BLOCK_ENTRIES = 2**17
 # An infinite term is scored as a finite one that comes this close to the boundary.

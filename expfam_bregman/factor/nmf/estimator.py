@@ -16,13 +16,13 @@ from expfam_bregman.convex.standard import standard_form
 from expfam_bregman.engine.checks import as_generator, check_choice, check_count, check_number
 from expfam_bregman.engine.driver import Run, iterate, restart, warn_unconverged
 from expfam_bregman.engine.progress import Progress
-from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.factor import inputs
 from expfam_bregman.factor.nmf import start
 from expfam_bregman.factor.nmf.blocks import split
 from expfam_bregman.factor.nmf.losses import Penalty
 from expfam_bregman.factor.nmf.shortcuts import ItakuraSaitoLoss, choose_loss
 from expfam_bregman.factor.nmf.solver import Alternation, Factors, Side, levelled_off
+from expfam_bregman.threads import serial_blas
 
 _RANDOM_STARTS = 4
 _TOL = 1e-4

@@ -10,10 +10,10 @@ import numpy as np
 from expfam_bregman._types import Array
 from expfam_bregman.convex.legendre import Separable
 from expfam_bregman.engine.driver import Stop
-from expfam_bregman.engine.threads import ordered_map
 from expfam_bregman.factor.nmf import kernels
 from expfam_bregman.factor.nmf.blocks import Block
 from expfam_bregman.factor.nmf.losses import Loss, Penalty
+from expfam_bregman.threads import ordered_map
 
 _WINDOW = 10  # Momentum makes single gains erratic, so convergence is judged over this many.
 _ANCHORS = 100

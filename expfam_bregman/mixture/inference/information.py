@@ -8,11 +8,11 @@ import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.blocks import Source
-from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.mixture.inference.directions import Directions, reach
 from expfam_bregman.mixture.inference.layout import Layout, Status
 from expfam_bregman.mixture.inference.louis import Derivatives
 from expfam_bregman.mixture.model import Model
+from expfam_bregman.threads import serial_blas
 
 MAX_PARAMETERS = 2000
 # A direction is flat if hiding the components leaves less than this share of its information.

@@ -10,11 +10,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from expfam_bregman._types import Array
-from expfam_bregman.engine.blocks import Block, spans
+from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.fused import share_out
 from expfam_bregman.mixture.inference.directions import Directions
 from expfam_bregman.mixture.model import Model
 from expfam_bregman.mixture.sweep import REPORTING_LIMIT, Plan, Rows
+from expfam_bregman.threads import spans
 
 _SCORES = 1 << 17  # Of the rows that are worked at once, unless those would be very few.
 _BATCH = 1 << 18  # Entries of displaced copies of θ that are held at once.

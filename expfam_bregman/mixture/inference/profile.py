@@ -11,10 +11,10 @@ from scipy.special import ndtri
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.blocks import Source
-from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.mixture.inference.directions import reach
 from expfam_bregman.mixture.inference.layout import Layout
 from expfam_bregman.mixture.sweep import REPORTING_LIMIT, Plan, Sweep
+from expfam_bregman.threads import serial_blas
 
 _MOST_PARAMETERS = 200
 _EDGE = 1e-6  # The share of its room that an entry leaves to the end of its range.

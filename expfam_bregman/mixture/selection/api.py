@@ -10,7 +10,6 @@ from expfam_bregman.engine.checkpoint import Checkpoint
 from expfam_bregman.engine.checks import check_choice, check_count
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.engine.tables import for_many_fits, peek
-from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.families import registry
 from expfam_bregman.families.base import Family
 from expfam_bregman.mixture import fitting
@@ -24,6 +23,7 @@ from expfam_bregman.mixture.selection.held_out import cross_validate, ranked
 from expfam_bregman.mixture.selection.jobs import Watch
 from expfam_bregman.mixture.selection.result import Selection
 from expfam_bregman.mixture.selection.variables import examine
+from expfam_bregman.threads import serial_blas
 
 
 class SelectionWarning(UserWarning):

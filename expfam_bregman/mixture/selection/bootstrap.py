@@ -9,7 +9,6 @@ from expfam_bregman._types import Array, Seed
 from expfam_bregman.engine.blocks import Block, Source
 from expfam_bregman.engine.checks import as_generator, check_count, refuse_lazy
 from expfam_bregman.engine.progress import Progress
-from expfam_bregman.engine.threads import serial_blas
 from expfam_bregman.mixture import fitting
 from expfam_bregman.mixture.estimator import Mixture
 from expfam_bregman.mixture.fitted import PerRow
@@ -17,6 +16,7 @@ from expfam_bregman.mixture.merit import Judge
 from expfam_bregman.mixture.race import Settings
 from expfam_bregman.mixture.replicates import Replicator
 from expfam_bregman.mixture.selection.jobs import Watch, run_jobs
+from expfam_bregman.threads import serial_blas
 
 MAX_CELLS = 20_000_000
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.progress import Progress
-from expfam_bregman.engine.threads import ordered_map
+from expfam_bregman.threads import ordered_map
 
 _THREADED_CELLS = 2000  # Smaller fits spend their time in Python, where threads only queue.
 

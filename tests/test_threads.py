@@ -5,7 +5,7 @@ import pytest
 from joblib import cpu_count
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from expfam_bregman.engine.threads import ordered_map, serial_blas, thread_count
+from expfam_bregman.threads import ordered_map, serial_blas, thread_count
 
 
 def blas_threads():

@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from numbers import Integral
 from typing import Any, TypeVar
 
-import scipy.linalg  # noqa: F401  Loads the BLAS that numba calls, so that the limit reaches it.
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
@@ -20,7 +19,13 @@ Result = TypeVar("Result")
 _local = threading.local()
 _lock = threading.Lock()
 _limits: list[Any] = []
-_controller = cache(ThreadpoolController)
+
+
+@cache
+def _controller() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  Loads the BLAS that numba calls, so that the limit reaches it.
+
+    return ThreadpoolController()
 
 
 @cache
@@ -50,6 +55,12 @@ def serial_blas() -> Iterator[None]:
         with _lock:
             if limit := _limits.pop():
                 limit.restore_original_limits()
+
+
+def spans(n_rows: int, at_most: int) -> list[slice]:
+    """Slices of nearly equal length. They depend on the data alone, never on the threads."""
+    count = max(1, -(-n_rows // max(1, at_most)))
+    return [slice(*ends) for ends in pairwise(n_rows * i // count for i in range(count + 1))]
 
 
 def ordered_map(
