@@ -7,9 +7,11 @@ from typing import Any
 
 import numba
 from numba.core import event
+from numba.extending import register_jitable
 
 # Unlike fastmath=True, these flags keep NaN and infinity working.
 _FAST_MATH = frozenset({"reassoc", "contract", "nsz", "arcp"})
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
@@ -21,11 +23,16 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """
     if function is None:
         return lambda f: kernel(f, **options)
-    options = {"nogil": True, "error_model": "numpy", "fastmath": set(_FAST_MATH), **options}
+    options = {**_OPTIONS, "fastmath": set(_FAST_MATH), **options}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # Neither the package nor the user's cache folder can be written.
         return numba.njit(**options)(function)
+
+
+def inner(function: Callable[..., Any]) -> Any:
+    """A kernel that only kernels call, which is quicker to compile without a way in from Python."""
+    return register_jitable(error_model="numpy", fastmath=set(_FAST_MATH))(function)
 
 
 def frozen(array: Any) -> Any:

@@ -7,12 +7,12 @@ edits to this file, so delete the cached kernels after one.
 
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import binding, ir
 from numba import extending, types
-from numba.core.cgutils import get_or_insert_function
+from numba.core.cgutils import get_or_insert_function, unpack_tuple
 from numba.extending import models, register_model
 
 # Four lines of this many single-precision numbers, and their operands, fit the registers.
@@ -196,6 +196,29 @@ def if_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", *args[:2]), *args[2:])
 
     return then(a, b, then, otherwise), emit
+
+
+@intrinsic
+def borrowed(typing: Any, arguments: Any) -> Any:
+    """Nested tuples of arrays that the Python caller keeps alive, without their reference counts.
+
+    Counting takes atomic operations at every call, which can outlast a small kernel's work.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def bare(kind: Any, value: Any) -> Any:
+            if isinstance(kind, types.BaseTuple):
+                items = map(bare, cast(Any, kind), unpack_tuple(builder, value))
+                return context.make_tuple(builder, kind, list(items))
+            if isinstance(kind, types.Array):
+                array = context.make_array(kind)(context, builder, value)
+                array.meminfo = array.meminfo.type(None)
+                return array._getvalue()
+            return value
+
+        return bare(arguments, args[0])
+
+    return arguments(arguments), emit
 
 
 @extending.register_jitable

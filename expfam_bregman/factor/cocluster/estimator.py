@@ -22,13 +22,13 @@ from expfam_bregman.factor.cocluster.fitting import EXACT, can_scale
 from expfam_bregman.factor.cocluster.model import BASES, Basis, interior_mean
 from expfam_bregman.factor.cocluster.reading import read_entries
 from expfam_bregman.factor.cocluster.scoring import Scorer
-from expfam_bregman.factor.cocluster.solver import State
+from expfam_bregman.factor.cocluster.solver import Clustering
 from expfam_bregman.factor.cocluster.strategy import Strategy
 from expfam_bregman.factor.cocluster.table import Table
-from expfam_bregman.threads import serial_blas
+from expfam_bregman.threads import ordered_map, serial_blas, spans
 
 _TOLERATED = 1e-6  # A larger relative error in a preserved mean is reported.
-_PIECE = 2**14  # Entries of the approximation that are worked out at once.
+_PIECE = 2**16  # Entries of the approximation that are worked out at once.
 
 
 class BregmanCoclustering(BiclusterMixin, BaseEstimator):
@@ -51,12 +51,13 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
         3: of each block and row. 4: of each block and column. 5: of each block, row and column.
         6: of each row within each column cluster, and each column within each row cluster.
     n_init : int or "auto"
-        The number of starts. "auto" is 1 if ``init`` gives labels, and otherwise from 2 to 16,
+        The number of starts. "auto" is 1 if ``init`` gives labels, and otherwise from 2 to 12,
         depending on their cost.
     init : "spectral", "random" or a pair (row labels, column labels)
         "spectral" runs k-means on the leading singular vectors in the metric of the divergence.
         Some or all later starts are random. After three or more, the best is improved by dissolving
-        one cluster and splitting another, and where that is cheap, by drawing some labels anew.
+        one cluster and splitting another. Where that is cheap, some labels are also drawn anew, and
+        rows are moved one at a time.
     max_iter : int
         The most reassignments of rows and columns for each start.
     tol : float
@@ -206,17 +207,17 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
         labels = self.row_labels_, self.column_labels_
         i, j = np.arange(len(labels[0]))[rows], np.arange(len(labels[1]))[columns]
         i, j, terms = np.ravel(i), np.ravel(j), self.terms_
-        out, step = np.empty((len(i), len(j))), max(1, _PIECE // max(len(j), 1))
+        out = np.empty((len(i), len(j)))
         profiles, generator = terms.profiles(labels[1], j), self._generator
-        for first in range(0, len(i), step):
-            some = i[first : first + step]
-            natural, own = (
-                profiles.take(labels[0].take(some), axis=0),
-                terms.rows.take(terms.place(some), axis=0),
-            )
-            with np.errstate(invalid="ignore"):
-                natural += own if own.shape[1] == 1 else own[:, labels[1][j]]
-            out[first : first + step] = self._means(generator, natural)
+
+        @np.errstate(invalid="ignore")
+        def fill(span: slice) -> None:
+            natural = profiles.take(labels[0].take(i[span]), axis=0)
+            own = terms.rows.take(terms.place(i[span]), axis=0)
+            natural += own if own.shape[1] == 1 else own[:, labels[1][j]]
+            out[span] = self._means(generator, natural)
+
+        list(ordered_map(fill, spans(len(i), _PIECE // max(len(j), 1)), self.n_jobs))
         return out
 
     def approximation_at(self, rows: ArrayLike, columns: ArrayLike) -> Array:
@@ -228,9 +229,11 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
             raise ValueError(f"rows and columns must be integers, got {i.dtype} and {j.dtype}.")
         out, generator = np.empty(i.shape), self._generator
         flat, i, j = out.reshape(-1), i.ravel(), j.ravel()
-        for first in range(0, len(flat), _PIECE):
-            part = slice(first, first + _PIECE)
-            flat[part] = self._means(generator, self.terms_.natural(labels, i[part], j[part]))
+
+        def fill(span: slice) -> None:
+            flat[span] = self._means(generator, self.terms_.natural(labels, i[span], j[span]))
+
+        list(ordered_map(fill, spans(len(flat), _PIECE // 2), self.n_jobs))
         return out
 
     def _means(self, generator: Separable, natural: Array) -> Array:
@@ -258,7 +261,7 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
 
     def _solve(
         self, tables: tuple[Table, Table], basis: Basis, wanted: tuple[int, int], progress: Progress
-    ) -> Run[State]:
+    ) -> Run[Clustering]:
         if isinstance(init := self.init, str):
             checks.check_choice(init, "init", ("spectral", "random"))
         else:

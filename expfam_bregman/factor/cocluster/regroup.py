@@ -1,7 +1,7 @@
-"""Two ways out of a local minimum, which both start again near the best clustering."""
+"""A way out of a local minimum: dissolve one cluster and split another."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import cycle, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,6 @@ Solve = Callable[[list[Array], Any], Run[Any]]  # From labels, and a state near 
 
 _TRIES = 2  # Proposals for each side of one clustering.
 _WORTHWHILE = 1e-4  # A smaller relative gain is kept, but starts no new round.
-_SHARES = 0.3, 0.6, 0.3, 0.8  # Of the labels that a shake draws anew.
-_RETURNS, _SAME = 4, 1e-5
 
 
 def regroup(
@@ -49,36 +47,6 @@ def regroup(
         if best.state.objective < (1 - _WORTHWHILE) * before:
             proposals = around(best.state)
     return best
-
-
-def shake(
-    best: Run[Any],
-    kinds: Sequence[Array],
-    solve: Solve,
-    budget: int,
-    rng: np.random.Generator,
-) -> Run[Any]:
-    """Draw a share of the best labels anew, until several such starts in a row come back."""
-    returns = 0
-    for share in islice(cycle(_SHARES), budget):
-        labels = [_shaken(*side, share, rng) for side in zip(best.state.labels, kinds, strict=True)]
-        before, run = best.state.objective, solve(labels, best.state)
-        best = run if run.state.objective < before else best
-        returns = returns + 1 if abs(run.state.objective - before) <= _SAME * abs(before) else 0
-        if returns == _RETURNS:
-            break
-    return best
-
-
-def _shaken(labels: Array, kinds: Array, share: float, rng: np.random.Generator) -> Array:
-    """Some rows take the label of another. How clusters are numbered does not matter to that."""
-    size = kinds.max() + 1
-    by_kind = np.zeros(size + 1, np.intp)  # The last place is for the rows that do not count.
-    by_kind[kinds] = labels
-    sources = (rng.random(size) * (size / share)).astype(np.intp)
-    chosen = np.flatnonzero(sources < size)
-    by_kind[chosen] = by_kind[sources[chosen]]
-    return by_kind[kinds]
 
 
 def _regrouped(labels: Array, losses: Array, weights: Array, points: Points) -> Iterator[Array]:

@@ -13,18 +13,18 @@ import numpy as np
 from scipy import sparse
 
 from expfam_bregman._types import Array, Matrix
+from expfam_bregman.convex.canonical import sparse_rows
 from expfam_bregman.convex.generators import Entropy, Square
 from expfam_bregman.convex.legendre import Separable
 from expfam_bregman.convex.roots import solve_increasing
 from expfam_bregman.engine.jit import kernel
-from expfam_bregman.factor.cocluster.model import Basis, Detail, Terms, natural_means
+from expfam_bregman.factor.cocluster.kernels import NEARLY_ZERO
+from expfam_bregman.factor.cocluster.model import Basis, Detail, Terms
 from expfam_bregman.factor.cocluster.table import Sums, Table, Weights, classes
 from expfam_bregman.factor.inputs import stored
-from expfam_bregman.threads import ordered_map
+from expfam_bregman.threads import ordered_map, spans
 
 _BLOCK_ENTRIES = 2**17
-# An infinite term is scored as a finite one that comes this close to the boundary.
-NEARLY_ZERO = 1e-30
 
 
 @dataclass(frozen=True)
@@ -94,9 +94,14 @@ class Scorer:
         rows: Any = slice(None)
         if (planes := self._planes(table, columns, basis, terms)) is not None:
             slopes, intercepts = planes
-            for first in range(0, len(labels), step := _rows_at_once(table.data)):
-                part = table.data if step >= len(labels) else table.data[first : first + step]
-                _clear_winners(part @ slopes, intercepts, labels[first : first + step])
+            X, size = table.data, stored(table.data).size + slopes.shape[1] * len(labels)
+
+            def fill(span: slice) -> None:
+                part = sparse_rows(X, span) if sparse.issparse(X) else X[span]
+                _clear_winners(part @ slopes, intercepts, labels[span])
+
+            at_once = max(64, 8 * _BLOCK_ENTRIES * len(labels) // size)
+            list(ordered_map(fill, spans(len(labels), at_once), self.n_jobs))
             if labels.min() >= 0:
                 return labels
             rows = np.flatnonzero(labels < 0)
@@ -182,12 +187,7 @@ class Scorer:
 
 def is_blank(table: Table, basis: Basis) -> Array:
     """The rows that fit every cluster alike: unobserved, or on the boundary with own terms."""
-    natural = natural_means(table.generator, table.margins)[:, 0]
-    return ~np.isfinite(natural) if basis.rows else np.isnan(natural)
-
-
-def _rows_at_once(X: Matrix) -> int:
-    return X.shape[0] if sparse.issparse(X) else max(64, _BLOCK_ENTRIES // X.shape[1])
+    return ~np.isfinite(table.natural_means) if basis.rows else np.isnan(table.means)
 
 
 @kernel

@@ -1,30 +1,37 @@
 """Alternately move the rows and the columns to their best clusters, and refit after each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from expfam_bregman._types import Array
-from expfam_bregman.engine.driver import Stop
+from expfam_bregman.engine.driver import Run, iterate
+from expfam_bregman.engine.progress import Progress
 from expfam_bregman.factor.cocluster.fitting import EXACT, fit_terms, has_closed_form
+from expfam_bregman.factor.cocluster.kernels import fill_empty
 from expfam_bregman.factor.cocluster.model import Basis, Detail, Terms
 from expfam_bregman.factor.cocluster.scoring import Scorer, Scores, is_blank
-from expfam_bregman.factor.cocluster.table import Layout, Table
+from expfam_bregman.factor.cocluster.table import Layout, Sums, Table
 
 
 @dataclass(frozen=True)
-class State:
-    """Clusters and terms. The pass that measures their loss scores the rows' next move as well."""
-
+class Clustering:
     layout: Layout
     terms: Terms
-    scores: Scores
     objective: float
-    moved: bool = True
 
     @property
     def labels(self) -> list[Array]:
         return [self.layout.rows.labels, self.layout.columns.labels]
+
+
+@dataclass(frozen=True)
+class State(Clustering):
+    """The pass that measures the loss scores the rows' next move as well."""
+
+    scores: Scores
+    moved: bool = True
 
 
 @dataclass(frozen=True)
@@ -36,10 +43,31 @@ class Search:
     counts: tuple[int, int]
     kinds: tuple[Array, Array]
     scorer: Scorer
+    progress: Progress
 
-    def begin(self, labels: list[Array], near: State | None = None) -> State:
-        """The state at these labels. One that is ``near`` is of no use here."""
-        return self.start(Layout.of(self.tables, labels, self.counts))
+    def solve(
+        self, labels: list[Array], near: State | None, tol: float, max_iter: int
+    ) -> Run[State]:
+        """Iterate until nothing moves, or an iteration gains at most ``tol`` of the objective.
+
+        A state that is ``near`` is of use only if it has these very labels.
+        """
+
+        def stop(state: State, history: Sequence[float]) -> bool:
+            gain = history[-2] - history[-1] if len(history) > 1 else np.inf
+            return not state.moved or gain <= tol * history[-1]
+
+        if near is None or not all(map(np.array_equal, labels, near.labels)):
+            near = self.start(Layout.of(self.tables, labels, self.counts))
+        return iterate(self.step, near, stop=stop, max_iter=max_iter, progress=self.progress)
+
+    def finish(self, state: State) -> State:
+        """The clustering in order. Blank rows may have moved, so the terms are fitted again."""
+        layout, orders = in_order(self.tables, state.labels, state.layout.blocks, self.basis)
+        rows, columns = state.terms.rows, state.terms.columns
+        if self.basis.rows == Detail.BY_CLUSTER:
+            rows, columns = rows[:, orders[1]], columns[:, orders[0]]
+        return self.start(layout, Terms(state.terms.blocks[np.ix_(*orders)], rows, columns))
 
     def start(self, layout: Layout, warm: Terms | None = None) -> State:
         terms = fit_terms(layout, self.basis, warm, self.scorer.accuracy)
@@ -73,7 +101,7 @@ class Search:
 
     def _measured(self, layout: Layout, terms: Terms, moved: bool) -> State:
         scores = self._score(layout, self.basis, terms)
-        return State(layout, terms, scores, _total(layout, scores), moved)
+        return State(layout, terms, _total(layout, scores), scores, moved)
 
     def _score(self, layout: Layout, basis: Basis, terms: Terms) -> Scores:
         rows = layout.rows
@@ -94,7 +122,8 @@ def _move_rows(
     best = scores.losses.argmin(axis=1)
     gains = scores.losses[index, best] < scores.losses[index, old] - scores.rounding
     chosen = np.where(gains, best, old)
-    labels, sources = fill_empty(chosen, scores.losses[index, chosen], kinds, layout.counts[0])
+    labels = chosen.copy()
+    sources = fill_empty(labels, scores.losses[index, chosen], kinds, layout.counts[0])
     if not np.array_equal(labels, old):
         layout = layout.relabelled(labels)
     elif has_closed_form(layout.rows.table, basis):
@@ -106,54 +135,20 @@ def _move_rows(
     return layout, fit_terms(layout, basis, Terms(terms.blocks[sources], rows, columns), accuracy)
 
 
-def fill_empty(labels: Array, losses: Array, kinds: Array, count: int) -> tuple[Array, Array]:
-    """Give each empty cluster the worst-fitted row that another can spare, with its copies.
-
-    That splits a cluster, which cannot raise the loss. Also return what each was split from.
-    """
-    labels, sources, counted = labels.copy(), np.arange(count), kinds >= 0
-    for empty in np.flatnonzero(np.bincount(labels[counted], minlength=count) == 0):
-        one_kind = np.zeros(count, np.intp)
-        one_kind[labels[counted]] = kinds[counted]
-        mixed = np.bincount(labels, counted & (kinds != one_kind[labels]), count) > 0
-        spare = np.flatnonzero(counted & mixed[labels])
-        if not spare.size:
-            break
-        worst = spare[losses[spare].argmax()]
-        sources[empty] = sources[labels[worst]]
-        labels[(kinds == kinds[worst]) & (labels == labels[worst])] = empty
-    return labels, sources
-
-
-def in_order(layout: Layout, terms: Terms | None, basis: Basis) -> tuple[Layout, Terms | None]:
+def in_order(
+    tables: tuple[Table, Table], labels: list[Array], blocks: Sums, basis: Basis
+) -> tuple[Layout, tuple[Array, Array]]:
     """Number the row clusters by decreasing weight, and the column clusters by where they peak.
 
-    Blank rows and columns go to cluster 0, so the terms are only a start for one more fit.
+    Blank rows and columns go to cluster 0. Also give the old numbers, in their new order.
     """
-    sides, generator = (layout.rows, layout.columns), layout.rows.table.generator
-    blank = is_blank(sides[0].table, basis), is_blank(sides[1].table, basis.T)
-    sizes = np.bincount(sides[0].labels, sides[0].table.u * ~blank[0], layout.counts[0])
-    means = layout.blocks.means(generator)
-    levels = np.nan_to_num(layout.blocks.merged().means(generator))
+    generator, (k, count) = tables[0].generator, blocks.total.shape
+    blank = is_blank(tables[0], basis), is_blank(tables[1], basis.T)
+    sizes = np.bincount(labels[0], tables[0].u * ~blank[0], k)
+    means, levels = blocks.means(generator), np.nan_to_num(blocks.merged().means(generator))
     lift = means / np.where(levels > 0, levels, 1) if generator.domain.low >= 0 else means - levels
     by_weight = np.lexsort((-levels[:, 0], -sizes))
     lift = np.nan_to_num(lift, nan=-np.inf)[by_weight]
     orders = by_weight, np.lexsort((-lift.max(axis=0), lift.argmax(axis=0)))
-    labels = [np.where(blank[a], 0, np.argsort(orders[a])[sides[a].labels]) for a in (0, 1)]
-    layout = Layout.of([side.table for side in sides], labels, layout.counts)
-    if terms is None:
-        return layout, None
-    rows = terms.rows[:, orders[1]] if basis.rows == Detail.BY_CLUSTER else terms.rows
-    columns = terms.columns[:, orders[0]] if basis.columns == Detail.BY_CLUSTER else terms.columns
-    return layout, Terms(terms.blocks[np.ix_(*orders)], rows, columns)
-
-
-def came_to_rest(tol: float | None) -> Stop:
-    """Stop when nothing moves, or when an iteration gains at most ``tol`` of the objective."""
-
-    def stop(state: State, history: list[float]) -> bool:
-        if tol is None or len(history) < 2:
-            return not state.moved
-        return not state.moved or history[-2] - history[-1] <= tol * history[-1]
-
-    return stop  # type: ignore[return-value]
+    labels = [np.argsort(orders[a]).take(labels[a]) * ~blank[a] for a in (0, 1)]
+    return Layout.of(tables, labels, (k, count)), orders

@@ -35,7 +35,7 @@ def embed(
     generator = tables[0].generator
     centre = interior_mean(generator, tables[0].overall)
     totals = [table.margins.weight[:, 0] for table in tables]
-    means = [np.nan_to_num(table.margins.means(generator)[:, 0], nan=centre) for table in tables]
+    means = [np.nan_to_num(table.means, nan=centre) for table in tables]
     if not basis.blocks:
         parts = zip(means, totals, tables, strict=True)
         return [Points((mean - centre)[:, None], total * table.u) for mean, total, table in parts]

@@ -10,15 +10,15 @@ import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.convex.legendre import CANCELLATION
-from expfam_bregman.engine.driver import Run, iterate, restart
+from expfam_bregman.engine.driver import Run, restart
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.factor.cocluster import quick, start
 from expfam_bregman.factor.cocluster.fitting import EXACT, can_scale
 from expfam_bregman.factor.cocluster.model import Basis, interior_mean
-from expfam_bregman.factor.cocluster.regroup import regroup, shake
+from expfam_bregman.factor.cocluster.regroup import regroup
 from expfam_bregman.factor.cocluster.scoring import Scorer, is_blank
-from expfam_bregman.factor.cocluster.solver import Search, State, came_to_rest, in_order
-from expfam_bregman.factor.cocluster.table import Layout, Table
+from expfam_bregman.factor.cocluster.solver import Clustering, Search, State
+from expfam_bregman.factor.cocluster.table import Table
 from expfam_bregman.factor.inputs import stored
 
 AnySearch = Search | quick.QuickSearch
@@ -26,16 +26,17 @@ AnySearch = Search | quick.QuickSearch
 _STARTS = 10
 _WORK = 5 * 10**8  # Stored entries × clusters × starts.
 _CELLS = 500_000  # Cells to project on × starts.
-# The quick search has more starts, and shakes the better of every two and then the best of all.
-_QUICK_STARTS, _FEW_SHAKES, _SHAKES = 16, 8, 30
+# The quick search shakes the better of every two starts, and then the best of all.
+_QUICK_STARTS, _FEW_SHAKES, _SHAKES = 12, 10, 30
 _SMALL = 10**6  # Up to this work it has all of those, and spends too long in Python for threads.
+_MANY_CLUSTERS = 10  # With fewer on both sides together there are fewer minima to search.
+_WITNESSES = 3  # If this many pairs of starts end at the best objective, the search is over.
 _LOPSIDED = 20  # The ratio of the sides from which random starts tend to stall.
 _POLISH = 30  # The most further iterations that the best start is given to come to rest.
 # While starts compete, their losses need fewer digits and their means are only rough.
 _ROUGH_CANCELLATION, _ROUGH_ACCURACY = 1e-9, 1e-4
 _SAMPLE = 30_000  # The fewest rows that stand in for a long matrix,
 _SAMPLE_FOR_CLUSTER, _SAMPLE_FOR_COLUMN = 2000, 1000  # and the rows and entries that each needs.
-_AGREEMENT = 1e-7  # The relative error allowed in the quick search's objective.
 
 
 @dataclass
@@ -75,7 +76,7 @@ class Strategy:
         k, count = (min(self.wanted[a], max(int(self.kinds[a].max()) + 1, 1)) for a in (0, 1))
         return k, count
 
-    def best(self) -> Run[State]:
+    def best(self) -> Run[Clustering]:
         """The best clustering found, in order and with exact terms."""
         if (labels := self._labels_from_sample()) is not None:
             return replace(self, init=labels, n_init=1, all_distinct=True).best()
@@ -83,13 +84,12 @@ class Strategy:
             self.points = start.embed(self.tables, self.basis, self.counts, self.rng)
         exact = self._search(CANCELLATION, EXACT)
         if quick.applies(self.tables[0], self.basis):
-            sketch = self._explore_quickly()
-            layout = Layout.of(self.tables, sketch.state.labels, self.counts)
-            state = exact.start(*in_order(layout, None, self.basis))
-            if abs(sketch.state.objective - state.objective) <= _AGREEMENT * state.objective:
-                return _ending(sketch, state)
+            search = quick.QuickSearch(exact)
+            sketch = self._explore_quickly(search)
+            if (found := search.finish(sketch.state)) is not None:
+                return _ending(sketch, found)
         run = self._explore()
-        return _ending(run, exact.start(*in_order(run.state.layout, run.state.terms, self.basis)))
+        return _ending(run, exact.finish(run.state))
 
     def _labels_from_sample(self) -> list[Array] | None:
         """For a long matrix, search among some of its rows. Large ones are likelier to be drawn."""
@@ -117,30 +117,31 @@ class Strategy:
 
     def _search(self, cancellation: float, accuracy: float) -> Search:
         scorer = self._scorer(cancellation, accuracy)
-        return Search(self.tables, self.basis, self.counts, self.kinds, scorer)
+        return Search(self.tables, self.basis, self.counts, self.kinds, scorer, self.progress)
 
-    def _explore_quickly(self) -> Run[quick.Sketch]:
-        search = quick.QuickSearch(self.tables, self.basis, self.counts, self.kinds)
-        solve, effort = partial(self._solve, search), np.clip(_SMALL / self._work, 0.3, 1.0)
+    def _explore_quickly(self, search: quick.QuickSearch) -> Run[quick.Sketch]:
+        shake = partial(search.shake, tol=float(self.tol), max_iter=int(self.max_iter))
+        solve = partial(self._solve, search)
+        effort = min(max(min(_SMALL / self._work, sum(self.counts) / _MANY_CLUSTERS), 0.3), 1.0)
         # Here k-means on the singular vectors costs as much as many starts, and mostly gains less.
         # But a long side adapts to random labels of a short one, which then has no reason to move.
         short, long = sorted(self.tables[0].shape)
         stalls = self.init == "spectral" and long >= _LOPSIDED * short
         later = ["random", "spectral", "random"] if stalls else ["random"]
-        inits = self._inits(round(effort * _QUICK_STARTS), later)
+        inits = self._inits(max(round(effort * _QUICK_STARTS), 5), later)
         effort *= len(inits) > 2
 
         def best_of(job: tuple[list[Any], np.random.Generator]) -> Run[quick.Sketch]:
             runs = (solve(self._labels(init, job[1])) for init in job[0])
             run = min(runs, key=lambda run: run.state.objective)
-            return shake(run, self.kinds, solve, round(effort * _FEW_SHAKES), job[1])
+            return shake(run, round(effort * _FEW_SHAKES), job[1])
 
         pairs = [inits[first : first + 2] for first in range(0, len(inits), 2)]
         jobs = zip(pairs, self.rng.spawn(len(pairs)), strict=True)
-        best, _ = restart(best_of, jobs, n_jobs=self.n_jobs if self._work > _SMALL else 1)
-        if effort:
+        best, ends = restart(best_of, jobs, n_jobs=self.n_jobs if self._work > _SMALL else 1)
+        if effort and np.count_nonzero(ends <= ends.min() * (1 + 1e-7)) < _WITNESSES:
             best = self._regrouped(search, best, max(len(inits), _STARTS))
-        best = shake(best, self.kinds, solve, round(effort * _SHAKES), self.rng)
+            best = shake(best, round(effort * _SHAKES), self.rng)
         return self._polished(search, best)
 
     def _explore(self) -> Run[State]:
@@ -156,10 +157,7 @@ class Strategy:
         )
 
     def _solve(self, search: AnySearch, labels: list[Array], near: Any = None) -> Run[Any]:
-        state, stop = search.begin(labels, near), came_to_rest(self.tol)
-        return iterate(
-            search.step, state, stop=stop, max_iter=self.max_iter, progress=self.progress
-        )
+        return search.solve(labels, near, float(self.tol), int(self.max_iter))
 
     def _regrouped(self, search: AnySearch, best: Run[Any], budget: int) -> Run[Any]:
         if self.init != "spectral":
@@ -168,8 +166,10 @@ class Strategy:
         return regroup(best, search.losses, weights, self.points, solve, budget)
 
     def _polished(self, search: AnySearch, best: Run[Any]) -> Run[Any]:
+        if not best.state.moved:
+            return best
         spare = min(self.max_iter - best.n_iter, _POLISH)
-        last = iterate(search.step, best.state, stop=came_to_rest(None), max_iter=spare)
+        last = search.solve(best.state.labels, best.state, -np.inf, int(spare))
         return Run(last.state, np.r_[best.history[:-1], last.history], best.converged)
 
     @property
@@ -183,7 +183,7 @@ class Strategy:
             return int(np.clip(_WORK // self._work, 3, _STARTS))
         cells = max(stored(table.sums).size, 1)
         if table.is_product:
-            cells = math.prod(len(np.unique(t.margins.means(t.generator))) for t in self.tables)
+            cells = math.prod(len(np.unique(t.means)) for t in self.tables)
         return int(np.clip(_CELLS // cells, 2, _STARTS))
 
     def _inits(self, by_default: int, later: list[str]) -> list[Any]:
@@ -197,6 +197,6 @@ class Strategy:
         return [start.random_labels(*side, rng) for side in sides] if init == "random" else init
 
 
-def _ending(run: Run[Any], state: State) -> Run[State]:
+def _ending(run: Run[Any], state: Clustering) -> Run[Clustering]:
     history = np.r_[run.history[:-1], state.objective]
     return Run(state, np.minimum.accumulate(history), run.converged)

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.legendre import Separable
+from expfam_bregman.engine.jit import frozen, kernel
 from expfam_bregman.factor.inputs import as_dense, stored, transposed, with_entries
 
 _ROUNDING = 1e-12
@@ -19,11 +20,17 @@ def pool(matrix: Matrix, labels: Array, count: int) -> Array:
     """Add up the columns that share a label."""
     if not sparse.issparse(matrix):
         return matrix @ (labels[:, None] == np.arange(count)).astype(float)
-    # The conversion adds repeated entries, in one pass whatever the number of clusters.
-    pooled = labels.astype(matrix.indices.dtype).take(matrix.indices)
-    return sparse.csr_array(
-        (matrix.data, pooled, matrix.indptr), (matrix.shape[0], count)
-    ).toarray()
+    out = np.zeros((matrix.shape[0], count))
+    parts = matrix.indptr, matrix.indices, matrix.data.astype(float, copy=False)
+    _pool(*map(frozen, parts), frozen(labels.astype(np.intp, copy=False)), out)
+    return out
+
+
+@kernel
+def _pool(starts: Array, indices: Array, entries: Array, labels: Array, out: Array) -> None:
+    for i in range(len(out)):
+        for p in range(starts[i], starts[i + 1]):
+            out[i, labels[indices[p]]] += entries[p]
 
 
 def times(matrix: Matrix, factors: Array, rows: Array | None = None) -> Matrix:
@@ -170,8 +177,19 @@ class Table:
         return Sums(self.sums @ ones, self.weights @ ones)
 
     @cached_property
+    def means(self) -> Array:
+        """Of each row, (n,)."""
+        return self.margins.means(self.generator)[:, 0]
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def natural_means(self) -> Array:
+        return self.generator.gradient(self.means)
+
+    @cached_property
     def overall(self) -> Sums:
-        return self.margins.by_cluster(np.zeros(len(self.u)), 1, self.u)
+        total, weight = (self.u[None] @ part for part in (self.margins.total, self.margins.weight))
+        return Sums(total, weight)
 
     @cached_property
     def potential(self) -> tuple[Array, Array]:
@@ -198,7 +216,7 @@ class Table:
     def kinds(self, among: Array) -> Array:
         """The same number for equal rows, whatever their order; −1 for those not ``among`` them."""
         probe = np.random.default_rng(0).uniform(1, 2, self.shape[1])
-        keys = [self.margins.means(self.generator)[:, 0]]
+        keys = [self.means]
         for matrix in (self.sums, self.weights.own):
             if matrix is not None:  # BLAS would round equal rows differently.
                 keys.append(
