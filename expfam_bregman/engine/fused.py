@@ -14,9 +14,13 @@ from numba.extending import intrinsic
 from scipy import sparse
 
 from expfam_bregman._types import Array, Matrix
-from expfam_bregman.engine.jit import frozen, kernel
+from expfam_bregman.engine.jit import frozen, inner, kernel
+from expfam_bregman.engine.lanes import DOUBLE_WIDTH as _LINE
+from expfam_bregman.engine.lanes import HAS_AVX512, aligned, load, spread, store, take, transpose
+from expfam_bregman.engine.lanes import total as added
 
 _NONE = -1
+_PAIR = 2 * _LINE
 _SMALL = 1 << 15  # On so few cells, a dense pass is over before SciPy has set up a sparse one.
 _LOG_2 = 0.6931471805599453
 _LOWEST_SCORE = -600.0  # Smaller shares count as zero; their products would be slow subnormals.
@@ -43,6 +47,8 @@ class Features:
         width = matrix.shape[1]
         if sparse.issparse(matrix) and matrix.shape[0] * width <= _SMALL:
             matrix = matrix.toarray()
+        if not sparse.issparse(matrix):
+            matrix = np.ascontiguousarray(matrix, float)
         recipe = np.full((1 + width, 2), _NONE)
         recipe[1:, 0] = np.arange(width)
         shift = np.zeros(width)
@@ -146,28 +152,95 @@ def _log(x: float) -> float:
     return np.int32(power) * _LOG_2 + 2 * s * (1 + q * (1 / 3 + q * (1 / 5 + q * (1 / 7 + q * p))))
 
 
-@kernel
-def _tile_rows(n_features: int, n_scores: int) -> int:
-    return 256 if n_features + n_scores <= 96 else 128 if n_features + n_scores <= 768 else 64
+@inner
+def _room(n_rows: int, n_features: int, n_scores: int) -> tuple[Array, Array, Array]:
+    """For a tile, its scores and a few transposed columns, all of which should stay in the cache.
+
+    A tile's length is an odd number of pairs of lines, since powers of two collide there.
+    """
+    most = min(7, 60_000 // (_PAIR * (n_features + n_scores)) - 1 | 1)
+    step = _PAIR * max(1, min(most, -(-n_rows // _PAIR)))
+    return aligned(n_features, step), aligned(n_scores, step), aligned(2 * _LINE, step)
 
 
 @kernel
-def _tile(rows: Array, origin: Array, recipe: Array, space: Array) -> Array:
-    n = len(rows)
-    tile = space[: len(recipe) * n].reshape((len(recipe), n))
+def _fill(rows: Array, origin: Array, recipe: Array, tile: Array, turned: Array) -> None:
+    """Write the features of the rows into the tile, and repeat the last row to its end."""
+    (n, width), step, square = rows.shape, tile.shape[1], turned[_LINE:]
     for f in range(len(recipe)):
         a, b = recipe[f, 0], recipe[f, 1]
         if a < 0:
-            for i in range(n):
+            for i in range(step):
                 tile[f, i] = 1.0
-        elif b < 0:
+        elif b >= 0:
+            for i in range(step):
+                tile[f, i] = tile[a, i] * tile[b, i]
+        elif width < 12:
             shift = origin[a]
             for i in range(n):
                 tile[f, i] = rows[i, a] - shift
+            for i in range(n, step):
+                tile[f, i] = tile[f, n - 1]
         else:
-            for i in range(n):
-                tile[f, i] = tile[a, i] * tile[b, i]
-    return tile
+            shift, place, count = origin[a], a % _LINE, min(width - a, _LINE)
+            for first in range(0, 0 if place else step, _LINE):  # Columns come in order.
+                for i in range(_LINE):
+                    store(square, i, take(rows, min(first + i, n - 1) * width + a, count))
+                transpose(square, turned, first, step)
+            for i in range(step):
+                tile[f, i] = turned[place, i] - shift
+
+
+# With AVX-512's 32 registers, these two products match the best BLAS, which repacks both matrices,
+# and are twice as quick as one that was built for, or has mistaken the chip for, an older one.
+@kernel
+def _score_tile(coefficients: Array, tile: Array, scores: Array) -> None:
+    """scores = coefficients @ tile, for four components and two lines at a time."""
+    if not HAS_AVX512:
+        np.dot(coefficients, tile, scores)
+        return
+    last, lines = len(scores) - 1, tile.shape[1] // _LINE
+    for line in range(0, lines, 2):
+        for c in range(0, len(scores), 4):
+            c1, c2, c3 = min(c + 1, last), min(c + 2, last), min(c + 3, last)
+            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = spread(0.0)
+            for f in range(len(tile)):
+                x, y = load(tile, f * lines + line), load(tile, f * lines + line + 1)
+                m0, m1 = spread(coefficients[c, f]), spread(coefficients[c1, f])
+                m2, m3 = spread(coefficients[c2, f]), spread(coefficients[c3, f])
+                a0, a1, a2, a3 = a0 + m0 * x, a1 + m1 * x, a2 + m2 * x, a3 + m3 * x
+                b0, b1, b2, b3 = b0 + m0 * y, b1 + m1 * y, b2 + m2 * y, b3 + m3 * y
+            for m, left, right in (c, a0, b0), (c1, a1, b1), (c2, a2, b2), (c3, a3, b3):
+                store(scores, m * lines + line, left)
+                store(scores, m * lines + line + 1, right)
+
+
+@kernel
+def _add_tile(shares: Array, tile: Array, sums: Array) -> None:
+    """sums += shares @ tile.T, for two components and four features at a time."""
+    k, count = sums.shape
+    if not HAS_AVX512:
+        part = np.dot(shares, tile.T)
+        for c in range(k):
+            for f in range(count):
+                sums[c, f] += part[c, f]
+        return
+    last, lines = count - 1, tile.shape[1] // _LINE
+    for f in range(0, count, 4):
+        f1, f2, f3 = min(f + 1, last), min(f + 2, last), min(f + 3, last)
+        for c in range(0, k, 2):
+            other = min(c + 1, k - 1)
+            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = spread(0.0)
+            for line in range(lines):
+                x, y = load(shares, c * lines + line), load(shares, other * lines + line)
+                m0, m1 = load(tile, f * lines + line), load(tile, f1 * lines + line)
+                m2, m3 = load(tile, f2 * lines + line), load(tile, f3 * lines + line)
+                a0, a1, a2, a3 = a0 + m0 * x, a1 + m1 * x, a2 + m2 * x, a3 + m3 * x
+                b0, b1, b2, b3 = b0 + m0 * y, b1 + m1 * y, b2 + m2 * y, b3 + m3 * y
+            for m, (left, right) in enumerate(((a0, b0), (a1, b1), (a2, b2), (a3, b3))):
+                if f + m < count:
+                    sums[c, f + m] += added(left)
+                    sums[other, f + m] += added(right) if other > c else 0.0
 
 
 @kernel
@@ -202,10 +275,12 @@ def _share_all(scores: Array, weights: Array) -> Array:
 
 @kernel
 def _scores(matrix: Array, origin: Array, recipe: Array, coefficients: Array) -> Array:
-    step = _tile_rows(len(recipe), len(coefficients))
-    out, space = np.empty((len(coefficients), len(matrix))), np.empty(len(recipe) * step)
+    tile, scores, turned = _room(len(matrix), len(recipe), len(coefficients))
+    step = tile.shape[1]
+    out = np.empty((len(coefficients), len(matrix)))
     for first in range(0, len(matrix), step):
-        scores = np.dot(coefficients, _tile(matrix[first : first + step], origin, recipe, space))
+        _fill(matrix[first : first + step], origin, recipe, tile, turned)
+        _score_tile(coefficients, tile, scores)
         for c in range(len(scores)):
             target = out[c, first : first + step]
             for i in range(len(target)):
@@ -215,24 +290,23 @@ def _scores(matrix: Array, origin: Array, recipe: Array, coefficients: Array) ->
 
 @kernel
 def _sums(matrix: Array, origin: Array, recipe: Array, shares: Array) -> Array:
-    step = _tile_rows(len(recipe), len(shares))
-    out, space = np.zeros((len(shares), len(recipe))), np.empty(len(recipe) * step)
+    tile, part, turned = _room(len(matrix), len(recipe), len(shares))
+    step = tile.shape[1]
+    out = np.zeros((len(shares), len(recipe)))
     for first in range(0, len(matrix), step):
-        tile = _tile(matrix[first : first + step], origin, recipe, space)
-        part = np.empty((len(shares), tile.shape[1]))
+        _fill(matrix[first : first + step], origin, recipe, tile, turned)
         for c in range(len(shares)):
-            source = shares[c, first : first + step]
-            for i in range(len(source)):
-                part[c, i] = source[i]
-        _add(out, np.dot(part, tile.T))
+            _pad(shares[c, first : first + step], part[c])
+        _add_tile(part, tile, out)
     return out
 
 
-@kernel
-def _add(total: Array, part: Array) -> None:
-    for c in range(total.shape[0]):
-        for f in range(total.shape[1]):
-            total[c, f] += part[c, f]
+@inner
+def _pad(values: Array, target: Array) -> None:
+    for i in range(len(values)):
+        target[i] = values[i]
+    for i in range(len(values), len(target)):
+        target[i] = 0.0
 
 
 @kernel
@@ -241,21 +315,19 @@ def _expect(
 ) -> tuple[Array, Array]:
     n_starts, k, n_features = coefficients.shape
     flat = coefficients.reshape((n_starts * k, n_features))
-    step = _tile_rows(n_features, len(flat))
-    sums, part, objectives = np.zeros(flat.shape), np.empty(flat.shape), np.zeros(n_starts)
-    tile_space, score_space = np.empty(n_features * step), np.empty(len(flat) * step)
-    top, total = np.empty(step), np.empty(step)
+    tile, scores, turned = _room(len(matrix), n_features, len(flat))
+    step = tile.shape[1]
+    sums, objectives = np.zeros(flat.shape), np.zeros(n_starts)
+    w, top, total = np.empty(step), np.empty(step), np.empty(step)
     for first in range(0, len(matrix), step):
-        tile = _tile(matrix[first : first + step], origin, recipe, tile_space)
-        w = weights[first : first + step]
-        scores = score_space[: len(flat) * len(w)].reshape((len(flat), len(w)))
-        np.dot(flat, tile, scores)
+        _fill(matrix[first : first + step], origin, recipe, tile, turned)
+        _pad(weights[first : first + step], w)
+        _score_tile(flat, tile, scores)
         for start in range(n_starts):
             _share(scores[start * k : start * k + k], w, top, total)
             objective = 0.0
-            for i in range(len(w)):
+            for i in range(min(step, len(matrix) - first)):
                 objective += w[i] * top[i]
             objectives[start] += objective
-        np.dot(scores, tile.T, part)
-        _add(sums, part)
+        _add_tile(scores, tile, sums)
     return sums.reshape(coefficients.shape), objectives

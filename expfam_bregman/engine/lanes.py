@@ -15,8 +15,9 @@ from numba import extending, types
 from numba.core.cgutils import get_or_insert_function, unpack_tuple
 from numba.extending import models, register_model
 
+HAS_AVX512 = "+avx512f" in binding.get_host_cpu_features().flatten()
 # Four lines of this many single-precision numbers, and their operands, fit the registers.
-WIDTH = 64 if "+avx512f" in binding.get_host_cpu_features().flatten() else 16
+WIDTH = 64 if HAS_AVX512 else 16
 DOUBLE_WIDTH = 16
 _INT = ir.IntType(32)
 

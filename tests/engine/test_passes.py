@@ -30,6 +30,19 @@ def test_fused_pass(n):
     assert_allclose(objective, logsumexp(scores, axis=1) @ w, rtol=1e-13)
 
 
+@pytest.mark.parametrize(("n", "d", "k"), [(0, 3, 2), (33, 12, 1), (450, 37, 7), (70, 2100, 6)])
+def test_fused_pass_on_wide_rows(n, d, k):
+    rng = np.random.default_rng(d)
+    X, origin, w = rng.normal(size=(n, d + 1))[:, 1:], rng.normal(size=d), rng.random(n)
+    features = Features.join([Features.of(X[:, :2]), Features.of(X[:, 2:], origin=origin[2:])])
+    T = np.c_[np.ones(n), X[:, :2], np.ones(n), X[:, 2:] - origin[2:]]
+    coefficients = rng.normal(size=(3, k, d + 2)) / d
+    shares = softmax(coefficients @ T.T, axis=1) * w if n else np.zeros((3, k, 0))
+    assert_allclose(features.scores(coefficients), coefficients @ T.T, atol=1e-12)
+    assert_allclose(features.sums(shares), shares @ T, atol=1e-11)
+    assert_allclose(features.expect(coefficients, w)[0], shares @ T, atol=1e-11)
+
+
 def test_softmax_over_the_whole_range():
     scores = np.zeros((1, 3, 4000))
     scores[0, 1], scores[0, 2] = -np.geomspace(1e-12, 599, 4000), -np.inf
