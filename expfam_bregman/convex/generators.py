@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from numbers import Real
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import logit
 
 from expfam_bregman._types import Array
 from expfam_bregman.convex.interval import NEGATIVE, NON_NEGATIVE, POSITIVE, REALS, UNIT, Interval
@@ -228,11 +228,12 @@ class Softplus(Separable):
     def value(self, x: Array) -> Array:
         return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
+    @np.errstate(over="ignore")
     def gradient(self, x: Array) -> Array:
-        return expit(x)
+        return 1 / (1 + np.exp(-x))  # NumPy's exp is vectorised, and SciPy's expit is not.
 
     def curvature(self, x: Array) -> Array:
-        return expit(x) * expit(-x)
+        return self.gradient(x) * self.gradient(-x)
 
     def bregman(self, u: Array, v: Array) -> Array:
         # The divergence is even, and on the negative side no linear part has to cancel.

@@ -11,22 +11,23 @@ _CELLS = 1 << 16
 
 
 def rough_centres(
-    points: Array, weights: Array, count: int, rng: np.random.Generator, n_moves: int
+    points: Array, weights: Array, count: int, rng: np.random.Generator, *n_moves: int
 ) -> Array:
-    """Greedy k-means++ seeds, moved up to ``n_moves`` times to the means of their points."""
+    """Sets of greedy k-means++ seeds, each moved up to ``n_moves`` times to its points' means."""
     points = np.ascontiguousarray(points, float)
     norms = np.vecdot(points, points)
 
     def squares(rows: Array) -> Array:
         return np.maximum(norms[rows, None] + norms - 2 * points[rows] @ points.T, 0.0).T
 
-    centres = points[plus_plus(squares, weights, count, 1, rng, 2 + int(np.log(count)))[0]]
-    labels = np.full(len(points), -1)
-    for _ in range(n_moves):
-        if not _relabel(points @ centres.T, centres, labels):
-            break
-        _recentre(frozen(points), frozen(weights), labels, centres)
-    return centres
+    sets = points[plus_plus(squares, weights, count, len(n_moves), rng, 2 + int(np.log(count)))]
+    for centres, most in zip(sets, n_moves, strict=True):
+        labels = np.full(len(points), -1)
+        for _ in range(most):
+            if not _relabel(points @ centres.T, centres, labels):
+                break
+            _recentre(frozen(points), frozen(weights), labels, centres)
+    return sets
 
 
 def nearest_centre(points: Array, centres: Array) -> Array:

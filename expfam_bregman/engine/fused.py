@@ -107,6 +107,17 @@ def share_out(scores: Array, weights: Array) -> Array:
     return _share_all(scores, frozen(weights))
 
 
+@kernel
+def winners(scores: Array) -> Array:
+    """``scores.argmax(axis=0)``, which NumPy computes on a transposed copy."""
+    top, best = scores[0].copy(), np.zeros(scores.shape[1], np.intp)
+    for k in range(1, len(scores)):
+        for i in range(len(top)):
+            best[i] = k if scores[k, i] > top[i] else best[i]
+            top[i] = scores[k, i] if scores[k, i] > top[i] else top[i]
+    return best
+
+
 def _side_by_side(matrices: Sequence[Matrix]) -> Matrix:
     if len(matrices) == 1:
         return matrices[0]

@@ -11,6 +11,7 @@ from expfam_bregman._types import Array, Seed
 from expfam_bregman.engine import checks
 from expfam_bregman.engine.arrays import read_matrix
 from expfam_bregman.engine.driver import Run, iterate, settled, warn_unconverged
+from expfam_bregman.engine.fused import winners
 from expfam_bregman.engine.labels import Labels
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.latent import scores, starts
@@ -112,14 +113,14 @@ class BoostedClustering(ClusterMixin, BaseEstimator):
                 first = whole.evaluate(run.state.weights, run.state.tables, run.state.stumps)
                 run = iterate(whole.step, first, stop=stop, max_iter=max_iter, progress=progress)
         self._keep(run)
-        self.labels_ = self._from_scores(scores.labels, X)
+        self.labels_ = self._from_scores(winners, X)
         if not run.converged:
             warn_unconverged("BoostedClustering", max_iter)
         return self
 
     def predict(self, X: ArrayLike) -> Array:
         """The most probable cluster of each row."""
-        return self._from_scores(scores.labels, read_matrix(self, X, reset=False))
+        return self._from_scores(winners, read_matrix(self, X, reset=False))
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """Memberships, of shape (n, n_clusters)."""

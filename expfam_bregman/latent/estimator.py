@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +17,7 @@ from expfam_bregman.convex.legendre import Separable
 from expfam_bregman.convex.standard import standard_form
 from expfam_bregman.engine import checks
 from expfam_bregman.engine.driver import warn_unconverged
+from expfam_bregman.engine.fused import winners
 from expfam_bregman.engine.labels import Labels
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.latent import scores, starts
@@ -27,7 +27,8 @@ from expfam_bregman.latent.columns import Coder, Column, Discrete
 from expfam_bregman.latent.describe import DEGREES, describe_all
 from expfam_bregman.latent.grids import Grid, default_bandwidth
 from expfam_bregman.latent.model import NonNegativeSquare, as_separable
-from expfam_bregman.latent.raw import Raw, as_numbers
+from expfam_bregman.latent.profiles import Profiler
+from expfam_bregman.latent.raw import Raw
 from expfam_bregman.latent.refine import Checked
 from expfam_bregman.latent.scores import by_blocks
 from expfam_bregman.latent.solver import SHARE
@@ -150,10 +151,7 @@ class LatentBregman(DensityMixin, BaseEstimator):
         if not self._is_kl():
             self._keep_histogram(table, fit)
 
-        self.labels_ = self._by_blocks(self._labels, coder)
-        densities = self._by_blocks(self._log_density, coder)
-        self.log_likelihood_ = float(weights[counted] @ densities[counted])
-        self._profile(coder, weights / weights.max())
+        self._review(coder, weights)
         self._warn(table, fit, order)
         return self
 
@@ -162,15 +160,18 @@ class LatentBregman(DensityMixin, BaseEstimator):
 
     def predict(self, X: Any) -> Array:
         """The class with the largest membership, of shape (n,)."""
-        return self._by_blocks(self._labels, self._coder(X))
+        return self._by_blocks(self._labels, X)
 
     def predict_proba(self, X: Any) -> Array:
         """Memberships by the backward projection, (n, n_components). Under KL, Bayes' rule."""
-        return self._by_blocks(self._memberships, self._coder(X))
+        return self._by_blocks(self._memberships, X)
 
     def score_samples(self, X: Any) -> Array:
         """The log-density of each row in the data's units. Outside KL it is constant on bins."""
-        return self._by_blocks(self._log_density, self._coder(X))
+        coder = self._coder(X)
+        return by_blocks(
+            lambda rows: self._log_density(coder, rows, coder.codes(rows)), coder.shape, self.n_jobs
+        )
 
     def density(self, X: Any) -> Array:
         """The fitted density of each row, which sums and integrates to one."""
@@ -246,7 +247,8 @@ class LatentBregman(DensityMixin, BaseEstimator):
         self._standard: tuple[Any, Any] = (0.0, 1.0)
         if callable(self.features):
             self._standard = starts.moments_of_columns(self._basis()(codes)[:, 1:], shares)
-        return Table(codes, shares, self._basis(), generator, n_classes, smoothing, self.n_nodes)
+        options = n_classes, smoothing, self.n_nodes, self.n_jobs
+        return Table(codes, shares, self._basis(), generator, *options)
 
     def _solve(self, table: Table, progress: Progress) -> Checked:
         settings = Settings(self.tol, self.max_iter, select=self.select, n_jobs=self.n_jobs)
@@ -268,50 +270,54 @@ class LatentBregman(DensityMixin, BaseEstimator):
         with np.errstate(divide="ignore"):
             self._log_heights = np.log(heights / (heights @ self._grid.weights))
 
-    def _by_blocks(self, function: Callable[[Coder, slice], Array], coder: Coder) -> Array:
-        return by_blocks(partial(function, coder), coder.shape, self.n_jobs)
+    def _by_blocks(self, function: Callable[[Array, Array], Array], X: Any) -> Array:
+        def block(rows: slice) -> Array:
+            return function(codes := coder.codes(rows), self._natural(codes))
+
+        coder = self._coder(X)
+        return by_blocks(block, coder.shape, self.n_jobs)
 
     def _natural(self, codes: Array) -> Array:
         """θ − φ′(q₀), with a row for each class."""
         return self.multipliers_ @ self._basis()(codes).T
 
-    def _labels(self, coder: Coder, rows: slice) -> Array:
+    def _labels(self, codes: Array, natural: Array) -> Array:
         if self._generator().domain.low < 0:  # A membership is then the size of a signed cell.
-            return self._memberships(coder, rows).argmax(axis=1)
-        return scores.labels(self._natural(coder.codes(rows)))
+            return self._memberships(codes, natural).argmax(axis=1)
+        return winners(natural)
 
-    def _memberships(self, coder: Coder, rows: slice) -> Array:
-        natural = self._natural(codes := coder.codes(rows))
+    def _memberships(self, codes: Array, natural: Array) -> Array:
         if self._grid is None:
-            return scores.memberships(natural)
+            return scores.memberships(natural.copy())
         level, even = self._empirical.take(self._grid.locate(codes)), np.ones(len(natural))
         p = np.abs(project_backward(self._generator(), natural.T, level, even).T)
         return (p / (even @ p)).T
 
-    def _log_density(self, coder: Coder, rows: slice) -> Array:
-        codes = coder.codes(rows)
+    def _log_density(
+        self, coder: Coder, rows: slice, codes: Array, natural: Array | None = None
+    ) -> Array:
+        """``natural`` is used up."""
         if self._grid is None:
-            logs = scores.log_totals(self._natural(codes)) + self._basis().log_prior(codes)
-            logs -= self._log_mass + np.log(len(self.weights_))
+            logs = scores.log_totals(self._natural(codes) if natural is None else natural)
+            logs += self._basis().log_prior(codes) - self._log_mass - np.log(len(self.weights_))
         else:
             logs = self._log_heights.take(self._grid.locate(codes))
         return logs - coder.log_volumes(rows, codes)
 
-    def _profile(self, coder: Coder, weights: Array) -> None:
-        mass = self._by_blocks(self._memberships, coder).T * weights
-        mass /= np.maximum(mass.sum(axis=1, keepdims=True), np.finfo(float).tiny)
-        self._profile_names, parts = [], []
-        for column, values, numbers in zip(
-            self.columns_, coder.raw.values, coder.numbers, strict=True
-        ):
-            if isinstance(column, Discrete) and column.is_text:
-                codes = np.nan_to_num(numbers).astype(int)
-                self._profile_names += [f"{column.name}={level}" for level in column.levels]
-                parts.append(np.round([np.bincount(codes, m, column.n_levels) for m in mass], 12))
-            else:
-                self._profile_names.append(str(column.name))
-                parts.append(mass @ as_numbers(values, column.name))
-        self._profiles = np.column_stack(parts)
+    def _review(self, coder: Coder, weights: Array) -> None:
+        """The labels, the log-likelihood and each class's profile, from one pass."""
+        profiler, largest = Profiler(coder), weights.max()
+
+        def review(rows: slice) -> tuple[Array, float, Array]:
+            natural, w = self._natural(codes := coder.codes(rows)), weights[rows]
+            labels, mass = self._labels(codes, natural), self._memberships(codes, natural).T
+            densities = np.where(w > 0, self._log_density(coder, rows, codes, natural), 0.0)
+            return labels, float(w @ densities), profiler.sums(rows, mass * (w / largest))
+
+        blocks = scores.each_block(review, coder.shape, self.n_jobs)
+        labels, totals, sums = zip(*blocks, strict=True)
+        self.labels_, self.log_likelihood_ = np.concatenate(labels), float(sum(totals))
+        self._profile_names, self._profiles = profiler.names, profiler.means(sum(sums[1:], sums[0]))
 
     def _warn(self, table: Table, fit: Checked, order: Array) -> None:
         if not self.converged_:

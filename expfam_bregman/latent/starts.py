@@ -49,9 +49,14 @@ def seeded_shares(
     points: Array, shares: Array, n_classes: int, rng: np.random.Generator, n_moves: int = 2
 ) -> Array:
     """Nearly hard memberships of random centres, which move ``n_moves`` times to their means."""
-    labels = nearest_centre(points, rough_centres(points, shares, n_classes, rng, n_moves))
-    members = labels[:, None] == np.arange(n_classes)
-    return 0.99 * members + 0.01 / n_classes
+    (centres,) = rough_centres(points, shares, n_classes, rng, n_moves)
+    return shares_around(points, centres)
+
+
+def shares_around(points: Array, centres: Array) -> Array:
+    """Nearly hard memberships of the nearest centre."""
+    k = len(centres)
+    return (0.99 * np.eye(k) + 0.01 / k).take(nearest_centre(points, centres), axis=0)
 
 
 def require_distinct(n_distinct: int, n_classes: int, n_samples: int) -> None:

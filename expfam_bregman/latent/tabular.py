@@ -4,12 +4,14 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.convex.legendre import Separable
+from expfam_bregman.engine.centres import rough_centres
 from expfam_bregman.engine.driver import Run
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.latent import grids
@@ -29,7 +31,7 @@ from expfam_bregman.latent.model import AdditiveModel
 from expfam_bregman.latent.problem import Problem, State
 from expfam_bregman.latent.refine import Checked, Refinement, refine
 from expfam_bregman.latent.sample import Sample
-from expfam_bregman.latent.starts import moments_of_columns, seeded_shares, subsample
+from expfam_bregman.latent.starts import moments_of_columns, shares_around, subsample
 
 GRID_TOL = 1e-4
 _RACE_ROWS = 10_000
@@ -92,6 +94,7 @@ class Table:
     n_classes: int
     smoothing: float
     n_nodes: int | None
+    n_jobs: int | None
 
     @property
     def continuous(self) -> list[bool]:
@@ -111,7 +114,7 @@ class Table:
             factors.extend(self._factor(j, level) for j in range(self.codes.shape[1]))
         model = FactorisedModel(factors, self.n_classes)
         pseudo = self.smoothing * model.summary(np.zeros(self._rows.n_features))[1]
-        return Sample(model, self._rows, (1 - self.smoothing) * self.shares, pseudo)
+        return Sample(model, self._rows, (1 - self.smoothing) * self.shares, pseudo, self.n_jobs)
 
     def gridded_problem(self, level: int, bandwidth: float) -> Problem:
         """Under any divergence: a smoothed histogram on one grid."""
@@ -210,11 +213,12 @@ def fit_table(
             track = racers.exact_problem(level)
         points, shares = racers.coordinates(codes), track.empirical / track.empirical.sum()
         # Centres find classes that differ in location; the others find those that differ in shape.
-        starts = (
-            seeded_shares(points, shares, table.n_classes, child, n_moves=2 - i % 3)
-            if i % 3 < 2 and len(points) >= table.n_classes
-            else track.random_shares(child)
-            for i, child in enumerate(rng.spawn(n_init if table.n_classes > 1 else 1))
+        k, n_starts = table.n_classes, n_init if table.n_classes > 1 else 1
+        n_moves = [2 - i % 3 for i in range(n_starts) if i % 3 < 2 and len(points) >= k]
+        centres = list(rough_centres(points, shares, k, rng, *n_moves)) if n_moves else []
+        starts = chain(
+            (shares_around(points, own) for own in centres),
+            (track.random_shares(rng) for _ in range(n_starts - len(centres))),
         )
         run, restarts = search(track, starts, settings.shortened(), progress)
         if track is not problem:

@@ -8,7 +8,7 @@ import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.blocks import Block
-from expfam_bregman.engine.fused import share_out
+from expfam_bregman.engine.fused import share_out, winners
 from expfam_bregman.engine.survey import Survey
 from expfam_bregman.mixture.model import Model, inspect
 from expfam_bregman.mixture.sweep import REPORTING_LIMIT, Plan, Rows
@@ -76,11 +76,7 @@ def _scores(plan: Plan, rows: Rows) -> Array:
 
 
 def _labels(plan: Plan, rows: Rows, scores: Array) -> Array:
-    best, labels = scores[0, 0], np.zeros(scores.shape[-1], dtype=np.intp)
-    for component, score in enumerate(scores[0, 1:], 1):
-        np.maximum(labels, (score > best) * component, out=labels)
-        best = np.maximum(best, score)
-    return labels
+    return winners(scores[0])
 
 
 def _memberships(plan: Plan, rows: Rows, scores: Array) -> Array:

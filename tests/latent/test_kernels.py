@@ -9,7 +9,7 @@ from scipy.special import logsumexp, rel_entr, softmax
 
 import expfam_bregman as eb
 from expfam_bregman.engine.design import TiledDesign
-from expfam_bregman.latent import scores
+from expfam_bregman.engine.fused import winners
 from expfam_bregman.latent.columns import bins
 from expfam_bregman.latent.factorised import (
     FactorisedModel,
@@ -36,7 +36,7 @@ def test_sums_over_cells(shape, layout):
 
 def test_labels_take_the_first_of_a_tie():
     table = np.random.default_rng(0).integers(3, size=(4, 100)).astype(float)
-    assert_array_equal(scores.labels(table), table.argmax(axis=0))
+    assert_array_equal(winners(table), table.argmax(axis=0))
 
 
 @pytest.mark.parametrize("n_cuts", [0, 11, 150])

@@ -97,7 +97,7 @@ def spectral_labels(points: Points, kinds: Array, count: int, rng: np.random.Gen
     weights = points.weights[chosen] / points.weights[chosen].sum()
     if len(chosen) > (size := max(_SAMPLE, 20 * count)):
         chosen, weights = rng.choice(chosen, size, p=weights), np.full(size, 1 / size)
-    centres = rough_centres(points.coordinates[chosen], weights, count, rng, _LLOYD_STEPS)
+    (centres,) = rough_centres(points.coordinates[chosen], weights, count, rng, _LLOYD_STEPS)
     return nearest_centre(points.coordinates, centres)
 
 

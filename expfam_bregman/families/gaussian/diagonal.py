@@ -53,7 +53,8 @@ class DiagonalEmission(Emission):
 
     def _variances(self, parameters: Parameters) -> Array:
         variances = parameters["variances"] if self.known is None else self.known
-        return np.broadcast_to(variances, parameters["means"].shape)
+        shape = parameters["means"].shape
+        return np.asarray(variances) if np.shape(variances) == shape else np.full(shape, variances)
 
     def pooled(self) -> Parameters:
         pooled, variance = {"means": self.survey.mean}, self.survey.variance

@@ -13,6 +13,7 @@ from expfam_bregman.convex.interval import POSITIVE
 from expfam_bregman.engine import checks
 from expfam_bregman.engine.arrays import read_matrix
 from expfam_bregman.engine.driver import Run, iterate, restart, settled, warn_unconverged
+from expfam_bregman.engine.fused import winners
 from expfam_bregman.engine.labels import Labels
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.latent import scores, starts
@@ -113,7 +114,7 @@ class AllPoleMixture(ClusterMixin, BaseEstimator):
         ranking = np.argsort(-run.state.weights, kind="stable")
         self.weights_, self.filters_ = run.state.weights[ranking], run.state.filters[ranking]
         self.spectra_ = _responses(self.filters_, shapes.shape[1])
-        self.labels_ = self._from_scores(scores.labels, X)
+        self.labels_ = self._from_scores(winners, X)
         self.objective_, self.history_ = run.state.objective, run.history
         self.n_iter_, self.converged_ = run.n_iter, run.converged
         if not run.converged:
@@ -122,7 +123,7 @@ class AllPoleMixture(ClusterMixin, BaseEstimator):
 
     def predict(self, X: ArrayLike) -> Array:
         """The most probable class of each frame."""
-        return self._from_scores(scores.labels, self._read(X))
+        return self._from_scores(winners, self._read(X))
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """Memberships, of shape (n_frames, n_components)."""
