@@ -201,9 +201,10 @@ def if_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 @intrinsic
 def borrowed(typing: Any, arguments: Any) -> Any:
-    """Nested tuples of arrays that the Python caller keeps alive, without their reference counts.
+    """Nested tuples of arrays from a kernel's arguments, without their reference counts.
 
-    Counting takes atomic operations at every call, which can outlast a small kernel's work.
+    The caller keeps them alive. Counting takes atomic operations for every view and call, which
+    can outlast the work itself.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -276,7 +276,7 @@ def _given_start(init: Any, shape: tuple[int, int], k: int) -> tuple[Array, Arra
 def _extended(basis: Array, rows: Side, sample: Array) -> list[tuple[Array, Array]]:
     """The start that a basis from a sample gives, unless it suits the other rows clearly less."""
     with np.errstate(all="ignore"):
-        codes = rows.encode(basis, basis[:0])
+        codes = rows.encode_roughly(basis)
         losses = rows.values(codes, basis)
     holds = losses.mean() <= _SAMPLE_EXCESS * losses[sample].mean() < np.inf
     return [(codes, basis.T)] if holds else []

@@ -9,7 +9,7 @@ import numpy as np
 from expfam_bregman._types import Array
 from expfam_bregman.engine.jit import kernel
 from expfam_bregman.engine.lanes import DOUBLE_WIDTH as LANES
-from expfam_bregman.engine.lanes import aligned, if_less, load, spread, store
+from expfam_bregman.engine.lanes import aligned, borrowed, if_less, load, spread, store
 
 # Multiplication cannot revive a zero, so codes stay above this share of their row's total.
 FLOOR = 1e-12
@@ -144,6 +144,7 @@ def tiled_pulls(
 ) -> float:
     """``kl_ratios`` at codes @ basis.T: fill ``up`` with the ratios times the basis, and add up the
     terms. If ``down`` has rows, use ``burg_ratios``, and fill it from the inverse means."""
+    tiles, codes, basis, up, down = borrowed((tiles, codes, basis, up, down))
     (d, k), total = basis.shape, 0.0
     work, spans = aligned(3 * k, LANES), aligned(3, _SPAN * LANES)
     w, ups, downs = work[:k], work[k : 2 * k], work[2 * k :]

@@ -120,18 +120,18 @@ class Loss:
         values = self.values(block, codes)
         return values.sum(), self._newton(block, codes, values)[0]
 
-    def encode(self, block: Block) -> Array:
-        """The best code of each row, or a local best."""
+    def encode(self, block: Block, n_steps: int = _NEWTON_STEPS) -> Array:
+        """The best code of each row, or a local best, as far as Newton's ``n_steps`` reach."""
         block = block if self.skips_zeros else block.dense()
         codes = self._even_codes(block)
         for _ in range(self.warm_up):
             codes = self.improve(block, codes, False)[1]
-        return self.descend(block, codes)
+        return self.descend(block, codes, n_steps)
 
-    def descend(self, block: Block, codes: Array) -> Array:
+    def descend(self, block: Block, codes: Array, n_steps: int = _NEWTON_STEPS) -> Array:
         """Newton's method on each row, until that row has settled. It overwrites ``codes``."""
         values, rows = self.values(block, codes), np.arange(len(codes))
-        for step in range(_NEWTON_STEPS):
+        for step in range(n_steps):
             current, before = codes[rows], values[rows]
             ready = self._revive(block, current, before) if step >= 2 else (current, before)
             codes[rows], values[rows] = self._newton(block, *ready)

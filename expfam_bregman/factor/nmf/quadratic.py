@@ -4,6 +4,7 @@ import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.jit import kernel
+from expfam_bregman.engine.lanes import borrowed
 
 # This share of the diagonal is added to it, which settles directions that the data leave open.
 _RIDGE = 1e-11
@@ -17,9 +18,17 @@ def bounded_steps(hessians: Array, gradients: Array, room: Array, steps: Array) 
     ``hessians`` holds one matrix for each row, or one for all. A coordinate without curvature goes
     to its bound if the gradient points there, and otherwise stays.
     """
-    n, k = gradients.shape
-    slope, move, factor = np.empty(k), np.empty(k), np.empty((k, k))
-    free = np.empty(k, np.uint64)
+    k = gradients.shape[1]
+    work = np.empty(k), np.empty(k), np.empty((k, k)), np.empty(k, np.uint64)
+    _bounded_steps(hessians, gradients, room, steps, work)
+
+
+@kernel
+def _bounded_steps(
+    hessians: Array, gradients: Array, room: Array, steps: Array, work: tuple[Array, ...]
+) -> None:
+    (n, k), (slope, move, factor, free) = gradients.shape, borrowed(work)
+    hessians, gradients, room, steps = borrowed((hessians, gradients, room, steps))
     for i in range(n):
         which, solved = min(i, len(hessians) - 1), True
         for c in range(k):

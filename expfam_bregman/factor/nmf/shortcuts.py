@@ -52,7 +52,7 @@ class SquaredLoss(Loss):
             value = self._checked_sum(block, codes, value + block.square / 2, block.square)
         return value, better
 
-    def encode(self, block: Block) -> Array:
+    def encode(self, block: Block, n_steps: int = 1) -> Array:
         """Non-negative least squares: sweeps come near, and one bounded Newton step is exact."""
         target = block.product(block.values, self.basis)
         codes = self._swept(np.zeros(target.shape), target, 8)[1]

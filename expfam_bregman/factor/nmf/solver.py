@@ -66,6 +66,11 @@ class Side:
         loss = self.loss(basis)
         return self._joined(lambda part: _retried(loss, part[1], loss.encode(part[1]), anchors))
 
+    def encode_roughly(self, basis: Array) -> Array:
+        """Codes that are good enough to go on from."""
+        loss = self.loss(basis)
+        return self._joined(lambda part: loss.encode(part[1], 2 if self.kind.warm_up else 10))
+
     def encode_fitted(self, basis: Array, fitted: Array, exactly: bool) -> tuple[Array, Array]:
         """``encode`` for the rows that the basis was fitted to, and the anchors that it took.
 
