@@ -338,6 +338,11 @@ class Power(Separable):
         return np.power(x, self.beta - 2)
 
     def bregman(self, u: Array, v: Array) -> Array:
+        if self.beta == -1:  # The inverse Gaussian's, in which nothing cancels.
+            with np.errstate(all="ignore"):
+                gap = np.square((u - v) / v) / (2 * u)
+            if np.isfinite(gap).all():
+                return gap
         gap, beta = super().bregman(u, v), self.beta
         if abs(beta * (beta - 1)) > 0.01:
             return gap

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.spatial.distance import pdist, squareform
 
 from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.fused import share_out
@@ -46,7 +45,8 @@ class Ground:
         scores = (self.starts.scores(theta[None]) for theta in standings.theta)
         densities = np.concatenate([share_out(own, shares) for own in scores])
         gaps = np.nan_to_num(densities - densities[0]).clip(-1e9, 1e9)
-        errors = squareform(pdist((gaps - (gaps @ shares)[:, None]) * shares))
+        gaps = (gaps - (gaps @ shares)[:, None]) * shares
+        errors = np.array([np.linalg.norm(gaps - own, axis=1) for own in gaps])
         # Starts that stopped at different points of one flat ridge agree on every row.
         first = (errors * self.arena.n < _ALIKE).argmax(axis=1)
         distinct = first == np.arange(len(first))

@@ -1,9 +1,9 @@
 """Long arrays of numbers as base64, which is many times quicker to write and read than digits."""
 
-from base64 import b64decode, b64encode
 from typing import Any
 
 import numpy as np
+from pybase64 import b64decode, b64encode_as_string
 
 from expfam_bregman._types import Array
 
@@ -23,12 +23,16 @@ def unpack(packed: dict[str, Any], dtype: str, size: int) -> Array:
     """The inverse of ``pack``. It allocates no more than the text holds, whatever ``size`` is."""
     if "bytes" in packed:
         stored = np.dtype(dtype).newbyteorder("<")
-        return np.frombuffer(b64decode(packed["bytes"]), stored).astype(dtype)
-    small, *higher = (np.unpackbits(np.frombuffer(b64decode(t), np.uint8)) for t in packed["bits"])
+        return np.frombuffer(_bytes(packed["bytes"]), stored).astype(dtype)
+    small, *higher = (np.unpackbits(np.frombuffer(_bytes(t), np.uint8)) for t in packed["bits"])
     for bit, plane in enumerate(higher, 1):
         small |= plane * np.uint8(1 << bit)
     return small[:size].astype(dtype)
 
 
+def _bytes(text: str) -> bytes:
+    return b64decode(text, validate=True)  # The strict way is also the vectorised one.
+
+
 def _text(array: Array) -> str:
-    return b64encode(array.data).decode()
+    return b64encode_as_string(array.data)
