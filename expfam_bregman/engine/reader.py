@@ -19,6 +19,7 @@ from expfam_bregman.engine.columns import any_coded, numbered
 from expfam_bregman.threads import spans
 
 WEIGHTS = "sample_weight"
+_MANY_COLUMNS = 16  # Beyond these, taking a frame apart costs more than slicing it.
 
 
 def as_table(X: Any, user: str) -> Any:
@@ -53,15 +54,39 @@ def _column(table: Any, label: Any) -> pd.Series:
     if isinstance(table, dict):
         return pd.Series(table[label], name=label, copy=False)
     if isinstance(table, pd.DataFrame):
-        return table.iloc[:, table.columns.get_loc(label)]
+        return table[label]
     cells = table[:, [label]].toarray()[:, 0] if sparse.issparse(table) else table[:, label]
     return pd.Series(cells, name=label)
+
+
+class _Numbers(NamedTuple):
+    """Some columns of a frame, all of NumPy's numeric types, to be sliced like a matrix."""
+
+    frame: pd.DataFrame
+    positions: Array
+    dtype: Any
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, names: tuple[Any, ...]) -> "_Numbers | None":
+        places = {label: i for i, label in enumerate(frame.columns.tolist())}
+        positions = np.array([places[name] for name in names])
+        dtypes = set(frame.dtypes.to_numpy()[positions])
+        if not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+            return None
+        return cls(frame, positions, np.dtype("f4" if dtypes == {np.dtype("f4")} else float))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.frame), len(self.positions)
+
+    def rows(self, span: slice) -> Array:
+        return self.frame.iloc[span].take(self.positions, axis=1).to_numpy(self.dtype)
 
 
 class Encoded(NamedTuple):
     """Rows as numbers, in whatever type and layout they came: a matrix or a list of columns."""
 
-    cells: Matrix | list[Array]
+    cells: Matrix | list[Array] | _Numbers
     dtype: type
     per_row: dict[str, Array]
     first_row: int
@@ -71,6 +96,8 @@ class Encoded(NamedTuple):
     def cells_per_row(self) -> float:
         if isinstance(self.cells, list):
             return len(self.cells)
+        if isinstance(self.cells, _Numbers):
+            return self.cells.shape[1]
         return self.cells.size / self.n_rows  # The size of a sparse matrix counts what is stored.
 
     @property
@@ -82,6 +109,8 @@ class Encoded(NamedTuple):
         X: Matrix
         if isinstance(cells, list):
             X = np.array([column[rows] for column in cells], dtype=self.dtype).T
+        elif isinstance(cells, _Numbers):
+            X = cells.rows(rows)
         elif sparse.issparse(cells):
             X = sparse_rows(cells, rows)
         else:
@@ -144,7 +173,10 @@ class Reader:
     def encode(self, table: Any, values: Mapping[str, Array], first_row: int) -> Encoded:
         names, cells = self.names, table
         is_matrix = not isinstance(table, dict | pd.DataFrame) and table.dtype.kind in "biuf"
-        if not is_matrix or any_coded(self.levels):
+        is_wide = isinstance(table, pd.DataFrame) and len(names) > _MANY_COLUMNS
+        if is_wide and not any_coded(self.levels) and (numbers := _Numbers.of(table, names)):
+            cells = numbers
+        elif not is_matrix or any_coded(self.levels):
             pairs = zip(names, self.levels, strict=True)
             cells = [_encoded(table, name, levels, first_row) for name, levels in pairs]
         elif names != numbered(table.shape[1]):

@@ -1,6 +1,6 @@
 """Different families for different columns."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -69,7 +69,8 @@ class Product(Family):
             )
         listed = [column for _, columns in self.parts for column in columns]
         order = sorted(listed) if all(isinstance(column, int) for column in listed) else listed
-        return [(family, tuple(map(order.index, columns))) for family, columns in self.parts]
+        place = _finder(tuple(order))
+        return [(family, tuple(map(place, columns))) for family, columns in self.parts]
 
     @property
     def cumulant_function(self) -> Blockwise:
@@ -91,18 +92,20 @@ class Product(Family):
 
     def choose(self, labels: tuple[Any, ...], free: Sequence[int]) -> dict[int, bool]:
         chosen: dict[int, bool] = {}
+        place, unused = _finder(labels), set(free)
         for family, columns in self.parts:
             for column in columns:
-                position = _position(column, labels)
-                if position in chosen or position not in free:
+                position = place(column)
+                if position in chosen or position not in unused:
                     raise ValueError(f"Column {column!r} is used twice.")
                 chosen |= family.choose(labels, [position])
         return chosen
 
     def split(self, columns: Columns) -> list[tuple[Family, tuple[int, ...]]]:
         index = {position: i for i, position in enumerate(columns.positions)}
+        place = _finder(columns.labels)
         return [
-            (family, tuple(index[_position(column, columns.labels)] for column in listed))
+            (family, tuple(index[place(column)] for column in listed))
             for family, listed in self.parts
         ]
 
@@ -110,10 +113,16 @@ class Product(Family):
         raise TypeError("A Product is fitted through the parts that it splits into.")
 
 
-def _position(column: Any, labels: tuple[Any, ...]) -> int:
-    if column in labels:
-        return labels.index(column)
-    if isinstance(column, int) and -len(labels) <= column < len(labels):
-        return column % len(labels)
-    shown = ", ".join(map(repr, labels[:20])) + ", …" * (len(labels) > 20)
-    raise ValueError(f"X has no column {column!r}. Its columns are {shown}.")
+def _finder(labels: tuple[Any, ...]) -> Callable[[Any], int]:
+    """From a column's name, or else its number, to its first position."""
+    places = dict(zip(reversed(labels), reversed(range(len(labels))), strict=True))
+
+    def position(column: Any) -> int:
+        if column in places:
+            return places[column]
+        if isinstance(column, int) and -len(labels) <= column < len(labels):
+            return column % len(labels)
+        shown = ", ".join(map(repr, labels[:20])) + ", …" * (len(labels) > 20)
+        raise ValueError(f"X has no column {column!r}. Its columns are {shown}.")
+
+    return position

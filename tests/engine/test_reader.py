@@ -1,10 +1,11 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from expfam_bregman.convex.canonical import canonical
-from expfam_bregman.engine.reader import Encoded
+from expfam_bregman.engine.reader import Encoded, Reader
 
 
 @pytest.mark.parametrize("dtype", [float, np.float32, np.int8, bool])
@@ -24,3 +25,14 @@ def test_repeated_entries_are_added_in_a_copy():
     found = canonical(X)
     assert (found.data.tolist(), found.indices.tolist()) == ([2, 5], [0, 1])
     assert (X.data.tolist(), X.indices.tolist()) == ([1, 2, 4], [1, 0, 1])
+
+
+@pytest.mark.parametrize("dtypes", [["f4"], ["f4", "i2", "?", "f8"], ["f8", "Float64"]])
+def test_a_wide_frame_reads_as_its_columns_do(dtypes):
+    cells = np.random.default_rng(0).integers(2, size=(30, 40))
+    frame = pd.DataFrame(cells).astype({j: dtypes[j % len(dtypes)] for j in range(40)})
+    frame["text"], names = "x", tuple(range(39, 2, -1))
+    reader = Reader(names, (None,) * len(names), {}, keep_float32=True)
+    found = reader.encode(frame, {}, 0).block(slice(4, 25)).X
+    assert found.dtype == ("f4" if dtypes == ["f4"] else "f8")
+    np.testing.assert_array_equal(found, cells[4:25, names])

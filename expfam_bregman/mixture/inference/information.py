@@ -56,7 +56,8 @@ def information(layout: Layout, theta: Array, sources: Sequence[Source], n: floa
         units = 1 / model.scales(theta[None])[0]
         status = layout.status(theta, units)
         directions = Directions(layout, theta, units, status == 0)
-        halves = [source.total(Derivatives(model, theta, directions)) / n for source in sources]
+        derivatives = Derivatives(model, theta, directions)
+        halves = [derivatives.of(source) / n for source in sources]
         basis, slope, curvature = directions.finished(sum(halves[1:], halves[0]))
         if is_sample:
             slope = 0 * slope  # On all rows it is zero, and what is left is the sample's noise.
