@@ -13,7 +13,7 @@ from expfam_bregman.convex.divergence import Divergence
 from expfam_bregman.convex.interval import REALS, Interval
 from expfam_bregman.convex.legendre import Legendre
 from expfam_bregman.engine.blocks import Block
-from expfam_bregman.engine.columns import Columns
+from expfam_bregman.engine.columns import Columns, numbered
 from expfam_bregman.engine.survey import Survey
 from expfam_bregman.families.emission import Emission
 
@@ -159,7 +159,7 @@ class Family(ABC):
 
     def split(self, columns: Columns) -> list[tuple["Family", tuple[int, ...]]]:
         """The independent parts: each a family, with the indices of its columns."""
-        return [(self, tuple(range(len(columns))))]
+        return [(self, numbered(len(columns)))]
 
     def check(self, block: Block, survey: Survey, names: Sequence[Any]) -> None:
         """Refuse a block that the family cannot have produced. Its survey spares the search.

@@ -13,7 +13,7 @@ import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.blocks import Block
-from expfam_bregman.engine.columns import Columns
+from expfam_bregman.engine.columns import Columns, is_numbered, numbered
 from expfam_bregman.engine.jit import kernel
 from expfam_bregman.engine.survey import Survey
 from expfam_bregman.families.base import Family
@@ -117,8 +117,11 @@ class Model:
         A categorical column takes one place for each level.
         """
         lengths = np.array([1 if v is None else len(v) for v in self.columns.levels])
-        places = np.split(np.arange(lengths.sum()), np.cumsum(lengths)[:-1])
-        return [np.concatenate([places[j] for j in part.indices]) for part in self.parts]
+        firsts, places = np.cumsum(lengths) - lengths, []
+        for at in (np.array(part.indices) for part in self.parts):
+            shifts = firsts[at] - (np.cumsum(lengths[at]) - lengths[at])
+            places.append(np.arange(lengths[at].sum()) + shifts.repeat(lengths[at]))
+        return places
 
     def means(self, theta: Array) -> Array:
         joined = np.concatenate([p["means"] for p in self.unpack(theta)], axis=-1)
@@ -145,7 +148,7 @@ def inspect(family: Family, columns: Columns, block: Block, *, outline: bool = F
 
 
 def _is_everything(at: tuple[int, ...], width: int) -> bool:
-    return len(at) == width and at == tuple(range(width))
+    return len(at) == width and (is_numbered(at) or at == numbered(width))
 
 
 def _narrowed(

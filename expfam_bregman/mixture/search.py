@@ -96,6 +96,8 @@ class Search:
         agreed = standings.votes[0] / count
         if self.settings.n_init or (agreed > AGREED and count == _MANY):
             return standings
+        if exact and agreed == 1:
+            return self._rearrange(ground, standings, count, 0)
         return self._rearrange(ground, standings, count, 1 if exact and agreed >= 0.1 else 2)
 
     def _rearrange(

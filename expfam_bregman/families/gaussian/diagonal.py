@@ -33,7 +33,9 @@ def standardized(block: Block, survey: Survey, variance: Array) -> View:
     """Rows in units of a variance for each column, so that starts ignore the data's units."""
     if sparse.issparse(block.X) and not survey.has_gaps:
         return View(Square(0.5), sparse.csr_array(block.X / np.sqrt(variance)))
-    return View(Square(0.5), np.nan_to_num((block.dense - survey.mean) / np.sqrt(variance)))
+    points = block.dense - survey.mean
+    points /= np.sqrt(variance)
+    return View(Square(0.5), points if np.isfinite(points.sum()) else np.nan_to_num(points))
 
 
 class DiagonalEmission(Emission):
@@ -95,14 +97,14 @@ class DiagonalEmission(Emission):
         return np.concatenate(out, axis=-1)
 
     def moments(self, block: Block, shares: Array, parameters: Parameters) -> Array:
-        sums, first = [], 0
+        sums, first = 0.0, 0
         for piece in in_pieces(block, parameters):
             z, seen = _centered(piece, parameters["means"])
             own = shares[..., first : first + len(piece), None]
             terms = [own.sum(axis=-2, keepdims=True), z @ own, seen[: self.n_multipliers] @ own]
-            sums.append(np.concatenate([*terms, np.square(z, out=z) @ own], axis=-2)[..., 0])
+            sums += np.concatenate([*terms, np.square(z, out=z) @ own], axis=-2)[..., 0]
             first += len(piece)
-        return np.sum(sums, axis=0)
+        return np.asarray(sums)
 
     def update(self, sums: Array, parameters: Parameters, direct: bool) -> Parameters:
         d = len(self.survey)
