@@ -13,6 +13,7 @@ from expfam_bregman.engine.jit import kernel
 
 _SHARED = 1 << 14  # Larger counts seldom repeat, and each cell gets an entry of its own.
 _TERMS = 1 << 18
+_FEW = 32  # Entries for each column.
 
 
 class Distinct:
@@ -81,8 +82,10 @@ class CountBlock(Block):
 
     def affordable(self, n_scores: int) -> Iterator["CountBlock"]:
         """The block, in pieces if ``n_scores`` numbers for each entry would be a large array."""
-        n_pieces = (len(self.distinct.counts) - 2 * self.X.shape[1]) * n_scores // _TERMS
-        return map(self.of, self.pieces(len(self) // n_pieces) if n_pieces > 1 else [self])
+        # A short piece repeats the entries of the others, so it would save little and cost much.
+        n_pieces = (len(self.distinct.counts) - _FEW * self.X.shape[1]) * n_scores // _TERMS
+        n_rows = max(len(self) // max(n_pieces, 1), _FEW)
+        return map(self.of, self.pieces(n_rows) if n_pieces > 1 else [self])
 
 
 @kernel
