@@ -34,6 +34,7 @@ def test_sparse_pieces_give_the_dense_fit_and_scipys_density(monkeypatch, expose
     extras = {"exposure": exposure} if exposed else {}
     dense = eb.Mixture(2, "negative_binomial", init=means).fit(X, **extras)
     monkeypatch.setattr(distinct, "_TERMS", 30 if scale == 1 else 300)
+    monkeypatch.setattr(distinct, "_FEW", 2)
     model = eb.Mixture(2, "negative_binomial", init=means).fit(sparse.csr_array(X), **extras)
     assert model.log_likelihood_ == pytest.approx(dense.log_likelihood_, abs=1e-6)
     mean, size = model.means_[:, None] * exposure[:, None], model.sizes_[:, None]

@@ -1,6 +1,6 @@
 """Gaussian columns that are independent within a component."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ from expfam_bregman.convex.generators import Square
 from expfam_bregman.convex.interval import POSITIVE
 from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.fused import Features
+from expfam_bregman.engine.jit import kernel
 from expfam_bregman.engine.survey import Survey
 from expfam_bregman.families.emission import (
     FLOOR,
@@ -18,9 +19,11 @@ from expfam_bregman.families.emission import (
     Parameters,
     Unknown,
     View,
-    in_pieces,
     with_offsets,
 )
+from expfam_bregman.threads import spans
+
+_CELLS = 1 << 15
 
 
 def least_variance(survey: Survey) -> Array:
@@ -89,22 +92,19 @@ class DiagonalEmission(Emission):
         return np.concatenate([linear, -0.5 / variances], axis=-1), size
 
     def log_density(self, block: Block, parameters: Parameters) -> Array:
-        variances, out = self._variances(parameters), []
-        for piece in in_pieces(block, parameters):
-            z, seen = _centered(piece, parameters["means"])
-            distances = ((1 / variances)[..., None, :] @ np.square(z, out=z))[..., 0, :]
-            out.append(-(distances + np.log(2 * np.pi * variances) @ seen) / 2)
-        return np.concatenate(out, axis=-1)
+        means, variances = parameters["means"], self._variances(parameters)
+        tables = [_flat(a) for a in (means, 1 / variances, np.log(2 * np.pi * variances))]
+        out = np.hstack([_log_densities(columns, *tables) for _, columns in _by_columns(block)])
+        return out.reshape(*means.shape[:-1], len(block))
 
     def moments(self, block: Block, shares: Array, parameters: Parameters) -> Array:
-        sums, first = 0.0, 0
-        for piece in in_pieces(block, parameters):
-            z, seen = _centered(piece, parameters["means"])
-            own = shares[..., first : first + len(piece), None]
-            terms = [own.sum(axis=-2, keepdims=True), z @ own, seen[: self.n_multipliers] @ own]
-            sums += np.concatenate([*terms, np.square(z, out=z) @ own], axis=-2)[..., 0]
-            first += len(piece)
-        return np.asarray(sums)
+        means = _flat(parameters["means"])
+        own, sums = shares.reshape(len(means), len(block)), np.zeros((3, *means.shape))
+        for rows, columns in _by_columns(block):
+            _add_moments(columns, np.ascontiguousarray(own[:, rows]), means, sums)
+        first, counts, second = sums
+        terms = [own.sum(axis=1), first, counts[:, : self.n_multipliers], second]
+        return np.column_stack(terms).reshape(*shares.shape[:-1], -1)
 
     def update(self, sums: Array, parameters: Parameters, direct: bool) -> Parameters:
         d = len(self.survey)
@@ -169,10 +169,40 @@ class DiagonalEmission(Emission):
         return {**reported, "variances": variances}
 
 
-def _centered(block: Block, means: Array) -> tuple[Array, Array]:
-    """(starts, components, columns, rows) with zeros in the gaps, and which cells were seen."""
-    X = np.ascontiguousarray(block.X.T)
-    z, gaps = X - means[..., None], np.isnan(X)
-    if gaps.any():
-        z[..., gaps] = 0.0
-    return z, 1.0 - gaps
+def _flat(values: Array) -> Array:
+    return np.array(values, order="C").reshape(-1, values.shape[-1])
+
+
+def _by_columns(block: Block) -> Iterator[tuple[slice, Array]]:
+    """Pieces that stay in the cache, each with its dense cells as (columns, rows)."""
+    for rows in spans(len(block), min(max(_CELLS // block.X.shape[1], 16), 2048)):
+        yield rows, block[rows].dense.T.copy()
+
+
+@kernel(fastmath={"contract"})
+def _log_densities(columns: Array, means: Array, precisions: Array, volumes: Array) -> Array:
+    """(components, rows), of the cells that are not NaN."""
+    out = np.zeros((len(means), columns.shape[1]))
+    for c in range(len(means)):
+        for j in range(len(columns)):
+            mean, precision, volume = means[c, j], precisions[c, j], volumes[c, j]
+            for i in range(columns.shape[1]):
+                x = columns[j, i]
+                z = x - mean
+                out[c, i] -= (z * z * precision + volume) / 2 if x == x else 0.0
+    return out
+
+
+@kernel
+def _add_moments(columns: Array, shares: Array, means: Array, sums: Array) -> None:
+    """Add the weighted sums of z, 1 and z² over the cells that are not NaN, for z = x − mean."""
+    for c in range(len(means)):
+        for j in range(len(columns)):
+            mean, first, count, second = means[c, j], 0.0, 0.0, 0.0
+            for i in range(columns.shape[1]):
+                x = columns[j, i]
+                z, share = x - mean if x == x else 0.0, shares[c, i] if x == x else 0.0
+                first, count, second = first + share * z, count + share, second + share * z * z
+            sums[0, c, j] += first
+            sums[1, c, j] += count
+            sums[2, c, j] += second

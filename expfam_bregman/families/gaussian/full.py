@@ -52,9 +52,12 @@ class FullEmission(Emission):
         return np.maximum(places, places.T)
 
     def _factor(self, covariances: Array, floored: bool = False) -> tuple[Array, ...]:
-        """The covariances, their inverse Cholesky factors, conditional variances and floors."""
+        """The covariances, their inverse Cholesky factors, conditional variances and floors.
+
+        Whoever asks for them ``floored`` has no use for the inverses, which are then left out.
+        """
         flat = np.array(covariances, order="C").reshape(-1, *covariances.shape[-2:])
-        results = flat, *kernels.factor(flat, self._floors if floored else 0 * self._floors)
+        results = flat, *kernels.factor(flat, floored * self._floors, not floored)
         return tuple(a.reshape(*covariances.shape[:-2], *a.shape[1:]) for a in results)
 
     def pooled(self) -> Parameters:

@@ -13,12 +13,13 @@ _TILE = 32
 
 
 @kernel
-def factor(covariances: Array, floors: Array) -> tuple[Array, Array, Array]:
+def factor(covariances: Array, floors: Array, invert: bool) -> tuple[Array, Array, Array]:
     """Cholesky's method with a floor under each pivot, which raises the diagonal in place.
 
     ``floors`` has two rows. The first always holds. The second keeps nearly collinear columns
     well conditioned, and gives way in a component that is narrow of itself.
-    Returns the inverse factors, the pivots and the floors that applied.
+    Returns the inverse factors (their diagonals, unless asked to ``invert``), the pivots and the
+    floors that applied.
     """
     count, d = covariances.shape[:2]
     whitening, pivots = np.zeros((count, d, d)), np.empty((count, d))
@@ -46,7 +47,7 @@ def factor(covariances: Array, floors: Array) -> tuple[Array, Array, Array]:
                 matrix[i, i] = (own - rest) + applied[c, i]
                 rest = applied[c, i]
             pivots[c, i], scale = rest, 1 / np.sqrt(rest)
-            for m in range(i):
+            for m in range(i if invert else 0):
                 weight = lower[i, m] * scale
                 for j in range(m + 1):
                     inverse[i, j] -= weight * inverse[m, j]
