@@ -2,7 +2,7 @@
 scikit-learn or plain NumPy.
 
 Run ``python -m benchmarks.matrices [rows ...] [nmf] [cocluster] [metric] [divergences]
-[storage]``. Storage is beside pickle. A fit also prints the objective that each side reached.
+[storage]``. Storage is beside pickle and .npz. A fit also prints the objective that each side reached.
 """
 
 import pickle
@@ -253,6 +253,18 @@ def storage_jobs(n):
         for name, model in models.items():
             yield "save", name, partial(eb.save, model, file), partial(_pickle, model, pickled)
             yield "load", name, partial(eb.load, file), lambda: pickle.loads(pickled.read_bytes())
+        # Like ours and unlike a pickle, NumPy's archive has a checksum and runs no code.
+        model, case = models["co-clustering"], "co-clustering, beside .npz"
+        archive = Path(folder, "model.npz")
+        parts = model.row_labels_, model.column_labels_, *vars(model.terms_).values()
+        arrays = [part for part in parts if isinstance(part, np.ndarray)]
+        yield "save", case, partial(eb.save, model, file), partial(_archive, arrays, archive)
+        yield "load", case, partial(eb.load, file), lambda: dict(np.load(archive))
+
+
+def _archive(arrays, path):
+    with atomic_write(path) as stream:
+        np.savez(stream, *arrays)
 
 
 def _pickle(model, path):

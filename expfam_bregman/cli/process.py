@@ -8,6 +8,7 @@ import sys
 import tempfile
 import threading
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -44,8 +45,9 @@ def postpone(name: str) -> None:
                 del sys.modules[name]
         return getattr(import_module(name), attribute)
 
-    stand_in = sys.modules[name] = ModuleType(name)
-    vars(stand_in)["__getattr__"] = fetch
+    stand_in = ModuleType(name)
+    vars(stand_in).update(__getattr__=fetch, __spec__=find_spec(name))
+    sys.modules[name] = stand_in
     setattr(parent, child, stand_in)
 
 

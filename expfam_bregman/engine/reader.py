@@ -69,9 +69,10 @@ class _Numbers(NamedTuple):
     @classmethod
     def of(cls, frame: pd.DataFrame, names: tuple[Any, ...]) -> "_Numbers | None":
         places = {label: i for i, label in enumerate(frame.columns.tolist())}
-        positions = np.array([places[name] for name in names])
+        positions = np.array([places.get(name, -1) for name in names])  # NaN finds no place.
         dtypes = set(frame.dtypes.to_numpy()[positions])
-        if not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+        are_numbers = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
+        if not are_numbers or positions.min() < 0:
             return None
         return cls(frame, positions, np.dtype("f4" if dtypes == {np.dtype("f4")} else float))
 

@@ -52,6 +52,15 @@ def admit(estimator: Any, X: Matrix, chosen: Divergence) -> tuple[Matrix, Matrix
     return compact(X, nonzero), None
 
 
+def require_usual_units(X: Matrix) -> None:
+    """Refuse entries whose squares, or those of their inverses, would leave the floats."""
+    size = max(stored(X).max(initial=0.0), -stored(X).min(initial=0.0))
+    if size > 1e100 or 0 < size < 1e-100:
+        raise ValueError(
+            f"X reaches {size:.0e} in size, outside the limits of 1e-100 and 1e100. Rescale it."
+        )
+
+
 def _closed_ends(domain: Interval) -> tuple[float, float]:
     """The least and the greatest finite number in the domain."""
     low, high = float(domain.low), float(domain.high)

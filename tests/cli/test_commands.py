@@ -268,12 +268,12 @@ def test_without_a_writable_home_the_caches_go_to_a_temporary_folder(tmp_path):
 
 def test_a_postponed_module_is_imported_on_first_use_in_every_form():
     script = """
-import inspect, sys
+import importlib.util, inspect, sys
 from expfam_bregman.cli.process import postpone
 postpone("scipy.stats")
 import scipy.stats, sklearn.base
 from scipy import stats
-inspect.stack()
+assert inspect.stack() and importlib.util.find_spec("scipy.stats")
 assert "scipy.stats._stats_py" not in sys.modules
 from scipy.stats.distributions import norm
 from scipy.stats import rankdata

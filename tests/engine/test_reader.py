@@ -36,3 +36,9 @@ def test_a_wide_frame_reads_as_its_columns_do(dtypes):
     found = reader.encode(frame, {}, 0).block(slice(4, 25)).X
     assert found.dtype == ("f4" if dtypes == ["f4"] else "f8")
     np.testing.assert_array_equal(found, cells[4:25, names])
+
+
+def test_a_wide_frame_may_have_a_column_labelled_nan():
+    frame = pd.DataFrame(np.eye(20), columns=[np.nan, *np.arange(19) + 0.5])
+    reader = Reader(tuple(frame.columns.tolist()), (None,) * 20, {})
+    np.testing.assert_array_equal(reader.encode(frame, {}, 0).block(slice(0, 20)).X, np.eye(20))

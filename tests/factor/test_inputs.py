@@ -59,6 +59,13 @@ def test_units(make, beta, scale, C):
     assert scaled.objective_ == pytest.approx(base.objective_ * scale**beta, rel=1e-7, abs=0)
 
 
+@both
+@pytest.mark.parametrize("scale", [1e-200, -1e160])
+def test_units_whose_squares_leave_the_floats_are_refused(make, scale, C):
+    with pytest.raises(ValueError, match="outside the limits of 1e-100 and 1e100"):
+        make("squared").fit(C * scale)
+
+
 @pytest.mark.parametrize("scale", [1e-9, 1e9])
 def test_penalties_have_no_units(scale, C):
     model = nmf(l1=0.05, l2=0.05)

@@ -54,3 +54,19 @@ def test_an_objective_that_cancels_is_measured_entry_by_entry():
     model = eb.BregmanCoclustering(3, "squared", 2, random_state=0).fit(X)
     expected = loss(X, model.row_labels_, model.column_labels_, "squared", 2)
     assert model.objective_ == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.parametrize("shape", [(500, 12), (25, 25)])
+@pytest.mark.parametrize("seed", range(4))
+def test_weights_move_rows_as_their_copies_do(seed, shape):
+    rng = np.random.default_rng(seed)
+    X, counts = rng.gamma(1, 3, shape), rng.integers(4, size=shape[0])
+    model = eb.BregmanCoclustering((2, 3), max_iter=10**20, random_state=0)
+    weighted = model.fit(X, sample_weight=counts).objective_
+    assert weighted == pytest.approx(model.fit(X.repeat(counts, axis=0)).objective_, rel=1e-10)
+
+
+def test_a_wide_matrix_without_entries_is_not_read_as_dense():
+    model = eb.BregmanCoclustering(2, init="random", n_init=1, random_state=0)
+    with pytest.warns(UserWarning, match="distinct"):
+        assert model.fit(sparse.csr_array((3, 500_000))).objective_ == 0

@@ -1,5 +1,6 @@
 """The scikit-learn estimator for co-clustering."""
 
+import sys
 import warnings
 from dataclasses import replace
 from typing import Any, Self
@@ -59,7 +60,7 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
         one cluster and splitting another. Where that is cheap, some labels are also drawn anew, and
         rows are moved one at a time.
     max_iter : int
-        The most reassignments of rows and columns for each start.
+        The most reassignments of rows and columns in each descent, from a start or a restart.
     tol : float
         End a start when an iteration lowers the objective by less than this share of it.
     random_state, n_jobs, verbose
@@ -75,7 +76,7 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
     objective_ : float
         Σ w·D(X, approximation), which is the Bregman information that the approximation loses.
     history_ : array (n_iter_ + 1,)
-        The objective at the best start and after each iteration.
+        The objective before the descent that ended best, and after each of its iterations.
     n_parameters_ : int
         The number of free means in the approximation, not counting the labels.
     rows_, columns_ : boolean arrays (k·l, n) and (k·l, d)
@@ -143,6 +144,7 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
         u = _weights(sample_weight, X.shape[0], "sample_weight")
         v = _weights(column_weight, X.shape[1], "column_weight")
         x, e, gaps = read_entries(self, X, entry_weight, chosen)
+        inputs.require_usual_units(x)
 
         with serial_blas(), Progress("Co-clustering", self.verbose) as progress:
             table = Table(generator, x, e, gaps, u, v)
@@ -267,7 +269,8 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
         else:
             init = _given_labels(init, tables[0].shape)
         n_init = None if self.n_init == "auto" else checks.check_count(self.n_init, "n_init")
-        rng, limits = checks.as_generator(self.random_state), (n_init, self.max_iter, self.tol)
+        rng = checks.as_generator(self.random_state)
+        limits = n_init, min(int(self.max_iter), sys.maxsize), float(self.tol)
         strategy = Strategy(tables, basis, wanted, init, *limits, rng, self.n_jobs, progress)
         if not isinstance(init, str):
             _check_labels(init, strategy.counts)

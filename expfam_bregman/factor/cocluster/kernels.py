@@ -18,12 +18,13 @@ NEARLY_ZERO = 1e-30
 _SHARES = 0.3, 0.6, 0.3, 0.8  # Of the labels that a shake draws anew.
 _RETURNS, _SAME = 4, 1e-5
 _ROUNDING = 1e-10
-_FEW = 300  # In clusters of more rows than this, one row has next to no pull on the means.
+_FEW = 300  # In clusters of more distinct rows than this, one row has next to no pull on the means.
 
 
 class Axis(NamedTuple):
     """The rows, or the columns. Dense ``entries`` have no ``indices``."""
 
+    is_sparse: bool
     starts: Array
     indices: Array
     entries: Array
@@ -198,7 +199,7 @@ def _assigned(across: Array, slopes: Array, intercepts: Array, labels: Array) ->
 @kernel
 def move(axis: Axis, rows: Clusters, columns: Clusters, wanted: Array) -> bool:
     """Give the rows the ``wanted`` labels, update the sums, and say whether any label changed."""
-    starts, indices, entries, weights, kinds, _, _ = axis
+    is_sparse, starts, indices, entries, weights, kinds, _, _ = axis
     labels, across, blocks, masses, members = rows
     down, movers = columns.across, _differences(labels, wanted)
     for i in movers:
@@ -214,7 +215,7 @@ def move(axis: Axis, rows: Clusters, columns: Clusters, wanted: Array) -> bool:
         for e in range(len(across)):
             blocks[new, e] += gain * across[e, i]
             blocks[old, e] -= loss * across[e, i]
-        if len(indices):
+        if is_sparse:
             for p in range(first, last):
                 down[new, indices[p]] += gain * entries[p]
                 down[old, indices[p]] -= loss * entries[p]
@@ -247,11 +248,11 @@ def _differences(a: Array, b: Array) -> Array:
 @inner
 def _exchanged(problem: Problem, both: Both, is_promising: bool) -> bool:
     """Whether ``_exchange`` moves any of the short side or else, if that may pay, of the long."""
-    short = int(len(both[0].labels) > len(both[1].labels))
+    short = int(problem.axes[0].n_kinds > problem.axes[1].n_kinds)
     for a in range(short, short + 1 + is_promising):
-        rows, columns = both[a % 2], both[1 - a % 2]
-        is_small = len(rows.labels) <= _FEW * len(rows.masses) and problem.axes[a % 2].n_kinds > 1
-        if is_small and _exchange(problem.axes[a % 2], rows, columns, problem.is_kl):
+        axis, rows, columns = problem.axes[a % 2], both[a % 2], both[1 - a % 2]
+        is_small = 1 < axis.n_kinds <= _FEW * len(rows.masses)
+        if is_small and _exchange(axis, rows, columns, problem.is_kl):
             return True
     return False
 

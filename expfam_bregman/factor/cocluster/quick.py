@@ -107,12 +107,12 @@ class QuickSearch:
         return _no_clusters(n, k, count), _no_clusters(d, count, k)
 
 
-def _axis(table: Table, kinds: Array, has_own_terms: bool) -> Axis:
+def _axis(table: Table, kinds: Array, own: bool) -> Axis:
     X, (n, d) = table.data, table.shape
     parts = (X.indptr, X.indices, X.data) if sparse.issparse(X) else (np.arange(n + 1) * d, (), X)
     starts, indices = np.asarray(parts[0], np.uint64), np.asarray(parts[1], np.uint32)
     entries, n_kinds = frozen(parts[2].ravel()), int(kinds.max()) + 1
-    return Axis(starts, indices, entries, table.u, kinds, n_kinds, has_own_terms)
+    return Axis(sparse.issparse(X), starts, indices, entries, table.u, kinds, n_kinds, own)
 
 
 def _no_clusters(n: int, k: int, count: int) -> Clusters:

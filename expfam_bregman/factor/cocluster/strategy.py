@@ -120,7 +120,7 @@ class Strategy:
         return Search(self.tables, self.basis, self.counts, self.kinds, scorer, self.progress)
 
     def _explore_quickly(self, search: quick.QuickSearch) -> Run[quick.Sketch]:
-        shake = partial(search.shake, tol=float(self.tol), max_iter=int(self.max_iter))
+        shake = partial(search.shake, tol=self.tol, max_iter=self.max_iter)
         solve = partial(self._solve, search)
         effort = min(max(min(_SMALL / self._work, sum(self.counts) / _MANY_CLUSTERS), 0.3), 1.0)
         # Here k-means on the singular vectors costs as much as many starts, and mostly gains less.
@@ -157,7 +157,7 @@ class Strategy:
         )
 
     def _solve(self, search: AnySearch, labels: list[Array], near: Any = None) -> Run[Any]:
-        return search.solve(labels, near, float(self.tol), int(self.max_iter))
+        return search.solve(labels, near, self.tol, self.max_iter)
 
     def _regrouped(self, search: AnySearch, best: Run[Any], budget: int) -> Run[Any]:
         if self.init != "spectral":
@@ -169,7 +169,7 @@ class Strategy:
         if not best.state.moved:
             return best
         spare = min(self.max_iter - best.n_iter, _POLISH)
-        last = search.solve(best.state.labels, best.state, -np.inf, int(spare))
+        last = search.solve(best.state.labels, best.state, -np.inf, spare)
         return Run(last.state, np.r_[best.history[:-1], last.history], best.converged)
 
     @property

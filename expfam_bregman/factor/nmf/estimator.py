@@ -157,6 +157,7 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
                 f"{chosen.name!r} is defined on {chosen.domain}."
             )
         X, missing = inputs.admit(self, inputs.read_matrix(self, X, reset=True), chosen)
+        inputs.require_usual_units(X)
         generator, factor = standard_form(chosen.separable("NMF"))
 
         with serial_blas(), Progress("NMF", self.verbose) as progress:

@@ -53,7 +53,10 @@ class SquaredLoss(Loss):
         return value, better
 
     def encode(self, block: Block, n_steps: int = 1) -> Array:
-        """Non-negative least squares: sweeps come near, and one bounded Newton step is exact."""
+        """Non-negative least squares: sweeps come near, and one bounded Newton step is exact.
+
+        So further ``n_steps`` are never needed.
+        """
         target = block.product(block.values, self.basis)
         codes = self._swept(np.zeros(target.shape), target, 8)[1]
         gram, steps = self.gram + self.penalty.l2 * np.eye(len(self.gram)), np.zeros(codes.shape)
