@@ -2,7 +2,7 @@
 scikit-learn or plain NumPy.
 
 Run ``python -m benchmarks.matrices [rows ...] [nmf] [cocluster] [metric] [divergences]
-[storage]``. Storage is beside pickle and .npz. A fit also prints the objective that each side reached.
+[storage]``. Storage is beside pickle and .npz. A fit also prints each side's objective.
 """
 
 import pickle

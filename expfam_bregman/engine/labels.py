@@ -1,4 +1,4 @@
-"""``labels_``, made on first use if the table is beyond memory or the model was loaded."""
+"""The rows' labels, made on first use if the table is beyond memory or the model was loaded."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,28 +17,31 @@ _pending: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 class Labels:
     """The attribute. It can be set to an array, or to a picklable function that gives one."""
 
+    def __set_name__(self, kind: type, name: str) -> None:
+        self.name = name
+
     def __get__(self, estimator: Any, kind: type | None = None) -> Any:
         if estimator is None:
             return self
-        if "labels_" in (state := vars(estimator)):
-            if callable(labels := state["labels_"]):
-                labels = state["labels_"] = labels()
+        if self.name in (state := vars(estimator)):
+            if callable(labels := state[self.name]):
+                labels = state[self.name] = labels()
             return labels
         if estimator not in _pending:
             raise AttributeError(
-                f"This {type(estimator).__name__} has no labels_: it is not fitted, or is a copy "
-                "of one that was fitted to a table beyond memory. Use predict."
+                f"This {type(estimator).__name__} has no {self.name}: it is not fitted, or is a "
+                "copy of one that was fitted to a table beyond memory. Use predict."
             )
         if callable(labels := _pending[estimator]):
             labels = _pending[estimator] = labels()
         return labels
 
     def __set__(self, estimator: Any, labels: Any) -> None:
-        vars(estimator)["labels_"] = labels
+        vars(estimator)[self.name] = labels
 
     def __delete__(self, estimator: Any) -> None:
         _pending.pop(estimator, None)
-        vars(estimator).pop("labels_", None)
+        vars(estimator).pop(self.name, None)
 
 
 def _narrowed(label: Callable[[Block], Array], dtype: Any, block: Block) -> Array:

@@ -16,11 +16,12 @@ from expfam_bregman.convex.interval import POSITIVE, REALS, Interval
 from expfam_bregman.engine.arrays import read_matrix
 from expfam_bregman.engine.checks import as_generator, check_count, check_number, refuse_lazy
 from expfam_bregman.engine.driver import warn_unconverged
+from expfam_bregman.engine.product import mapped
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.metric import pairs as pairing
 from expfam_bregman.metric.constraints import AT_LEAST, AT_MOST, EXACTLY, Constraints
 from expfam_bregman.metric.logdet import LogDetMatrix
-from expfam_bregman.metric.rows import differences, distances, mapped, rows_of
+from expfam_bregman.metric.rows import differences, distances, rows_of
 from expfam_bregman.metric.solver import Learner, Stopping, learn
 from expfam_bregman.threads import serial_blas
 
@@ -112,7 +113,7 @@ class PairLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return self._times(X, self.components_.T)
 
     def _times(self, X: Matrix, matrix: Array) -> Array:
-        out, is_finite = mapped(self._validate(X, False, None), np.ascontiguousarray(matrix))
+        out, is_finite = mapped(self._validate(X, False, None), matrix)
         if not is_finite:
             self._validate(X, reset=False)
         return out

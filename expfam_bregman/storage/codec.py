@@ -1,7 +1,7 @@
 """Between model state and JSON values, exactly.
 
 None, booleans, integers, finite floats, strings and lists stand for themselves. Everything else is
-an object whose "type" says how to read the rest.
+an object whose "type" says how to read the rest. The text of a packed array is left as bytes.
 """
 
 import dataclasses

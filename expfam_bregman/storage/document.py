@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import uuid
 from functools import partial
 from operator import call
 from pathlib import Path
@@ -43,10 +44,10 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         "format": _FORMAT,
         "format_version": _VERSION,
         "package_version": eb.__version__,
-        "sha256": _checksum(body),
+        "sha256": _checksum(*body),
     }
     with atomic_write(path) as stream:
-        stream.writelines([json.dumps(head)[:-1].encode(), _OPENING, body, _CLOSING])
+        stream.writelines([json.dumps(head)[:-1].encode(), _OPENING, *body, _CLOSING])
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -85,15 +86,26 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise ValueError(f"{path}, saved by version {writer}, cannot be loaded: {error}.") from None
 
 
-def _canonical(node: Any) -> bytes:
-    return json.dumps(node, sort_keys=True).encode()
+def _canonical(node: Any) -> list[bytes]:
+    """The text in pieces. Packed arrays go in as they are, since they hold nothing to escape."""
+    mark, packed = uuid.uuid4().hex, []
+
+    def set_aside(text: bytes) -> str:
+        packed.append(text)
+        return mark
+
+    around = json.dumps(node, sort_keys=True, default=set_aside).encode().split(mark.encode())
+    return [piece for pair in zip(around, [*packed, b""], strict=True) for piece in pair]
 
 
-def _checksum(body: bytes | memoryview) -> str:
-    return hashlib.sha256(body).hexdigest()
+def _checksum(*pieces: bytes | memoryview) -> str:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    return digest.hexdigest()
 
 
 def _is_intact(document: dict[str, Any], as_found: str) -> bool:
     """The checksum is of the canonical text, which has to be written anew if the layout changed."""
     expected = document.get("sha256")
-    return expected == as_found or expected == _checksum(_canonical(document.get("model")))
+    return expected == as_found or expected == _checksum(*_canonical(document.get("model")))

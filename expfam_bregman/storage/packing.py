@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from pybase64 import b64decode, b64encode_as_string
+from pybase64 import b64decode, b64encode
 
 from expfam_bregman._types import Array
 
@@ -34,5 +34,5 @@ def _bytes(text: str) -> bytes:
     return b64decode(text, validate=True)  # The strict way is also the vectorised one.
 
 
-def _text(array: Array) -> str:
-    return b64encode_as_string(array.data)
+def _text(array: Array) -> bytes:
+    return b64encode(array.data)

@@ -5,7 +5,8 @@ import pytest
 from scipy import sparse
 
 import expfam_bregman as eb
-from expfam_bregman.metric.rows import extremes, mapped
+from expfam_bregman.engine.product import mapped
+from expfam_bregman.metric.rows import extremes
 
 layouts = pytest.mark.parametrize("layout", [np.array, np.asfortranarray, sparse.csr_array])
 

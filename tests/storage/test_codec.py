@@ -14,7 +14,9 @@ from expfam_bregman.storage.codec import decode, encode
 
 
 def round_trip(value):
-    return decode(json.loads(json.dumps(encode(value, "value"), allow_nan=False)))
+    return decode(
+        json.loads(json.dumps(encode(value, "value"), allow_nan=False, default=bytes.decode))
+    )
 
 
 @pytest.mark.parametrize(

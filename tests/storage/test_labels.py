@@ -1,6 +1,8 @@
 """Labels that stay packed until they are used."""
 
 import copy
+import hashlib
+import json
 import pickle
 
 import numpy as np
@@ -41,3 +43,9 @@ def test_damage_to_them_is_refused_at_load(saved):
     saved[1].write_bytes(text)
     with pytest.raises(ValueError, match="damaged"):
         eb.load(saved[1])
+
+
+def test_the_checksum_is_of_the_documented_text(saved):
+    document = json.loads(saved[1].read_bytes())
+    text = json.dumps(document["model"], sort_keys=True).encode()
+    assert hashlib.sha256(text).hexdigest() == document["sha256"]

@@ -17,6 +17,7 @@ from expfam_bregman.convex.legendre import CANCELLATION, Separable
 from expfam_bregman.convex.standard import standard_form
 from expfam_bregman.engine import checks
 from expfam_bregman.engine.driver import Run, warn_unconverged
+from expfam_bregman.engine.labels import Labels
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.factor import inputs
 from expfam_bregman.factor.cocluster.fitting import EXACT, can_scale
@@ -94,6 +95,8 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
     >>> model.approximation()[0].round(2)
     array([4.96, 4.13, 0.47, 0.44])
     """
+
+    row_labels_: Any = Labels()
 
     def __init__(
         self,

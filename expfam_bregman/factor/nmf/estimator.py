@@ -10,11 +10,12 @@ from sklearn.utils.validation import check_array, check_is_fitted
 
 from expfam_bregman._types import Array, Matrix, Seed
 from expfam_bregman.convex.cells import require_within
-from expfam_bregman.convex.interval import NON_NEGATIVE
+from expfam_bregman.convex.interval import NON_NEGATIVE, REALS
 from expfam_bregman.convex.legendre import Separable
 from expfam_bregman.convex.standard import standard_form
 from expfam_bregman.engine.checks import as_generator, check_choice, check_count, check_number
 from expfam_bregman.engine.driver import Run, iterate, restart, warn_unconverged
+from expfam_bregman.engine.product import mapped
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.factor import inputs
 from expfam_bregman.factor.nmf import start
@@ -140,10 +141,13 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def inverse_transform(self, X: ArrayLike) -> Array:
         """The reconstruction W @ H (n, d) of the codes ``X`` (n, k), missing entries included."""
         check_is_fitted(self)
-        codes, k = check_array(X), len(self.components_)
+        codes, k = check_array(X, dtype=float, ensure_all_finite=False), len(self.components_)
         if codes.shape[1] != k:
             raise ValueError(f"Expected codes with {k} columns, got {codes.shape[1]}.")
-        return codes @ self.components_
+        out, is_finite = mapped(codes, self.components_)
+        if not is_finite:
+            require_within(codes, REALS, "inverse_transform")
+        return out
 
     def _fit(self, X: Matrix, for_codes: bool) -> Array:
         k, max_iter = check_count(self.n_components, "n_components"), self.max_iter

@@ -7,7 +7,7 @@ along the vector lanes. Zeros fill the last tile, and bring d to a multiple of f
 import numpy as np
 
 from expfam_bregman._types import Array
-from expfam_bregman.engine.jit import kernel
+from expfam_bregman.engine.jit import inner, kernel
 from expfam_bregman.engine.lanes import DOUBLE_WIDTH as LANES
 from expfam_bregman.engine.lanes import aligned, borrowed, if_less, load, spread, store
 
@@ -144,9 +144,14 @@ def tiled_pulls(
 ) -> float:
     """``kl_ratios`` at codes @ basis.T: fill ``up`` with the ratios times the basis, and add up the
     terms. If ``down`` has rows, use ``burg_ratios``, and fill it from the inverse means."""
-    tiles, codes, basis, up, down = borrowed((tiles, codes, basis, up, down))
+    room = aligned(3 * basis.shape[1], LANES), aligned(3, _SPAN * LANES)
+    return _pulls((tiles, codes, basis, up, down, *room), measure)
+
+
+@inner
+def _pulls(arrays: tuple[Array, ...], measure: bool) -> float:
+    tiles, codes, basis, up, down, work, spans = borrowed(arrays)
     (d, k), total = basis.shape, 0.0
-    work, spans = aligned(3 * k, LANES), aligned(3, _SPAN * LANES)
     w, ups, downs = work[:k], work[k : 2 * k], work[2 * k :]
     means, ratios, terms = spans[0], spans[1], spans[2]
     for t in range(len(tiles)):
@@ -234,6 +239,15 @@ def multiply(codes: Array, up: Array, down: Array, l1: float, l2: float) -> floa
         for c in range(k):
             up[i, c] = max(up[i, c], least)
     return mass
+
+
+@kernel
+def column_sums(rows: Array) -> Array:
+    sums = np.zeros(rows.shape[1])
+    for i in range(len(rows)):
+        for c in range(len(sums)):
+            sums[c] += rows[i, c]
+    return sums
 
 
 @kernel(inline="always")

@@ -57,7 +57,7 @@ class Loss:
     def total(self) -> Array:
         """The sum of each component."""
         if self._total is None:  # A cached property would cost as much as a small update.
-            self._total = np.ones(len(self.basis)) @ self.basis
+            self._total = kernels.column_sums(self.basis)
         return self._total
 
     @cached_property
