@@ -53,7 +53,7 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
         3: of each block and row. 4: of each block and column. 5: of each block, row and column.
         6: of each row within each column cluster, and each column within each row cluster.
     n_init : int or "auto"
-        The number of starts. "auto" is 1 if ``init`` gives labels, and otherwise from 2 to 12,
+        The number of starts. "auto" is 1 if ``init`` gives labels, and otherwise from 2 to 16,
         depending on their cost.
     init : "spectral", "random" or a pair (row labels, column labels)
         "spectral" runs k-means on the leading singular vectors in the metric of the divergence.

@@ -27,9 +27,8 @@ _STARTS = 10
 _WORK = 5 * 10**8  # Stored entries × clusters × starts.
 _CELLS = 500_000  # Cells to project on × starts.
 # The quick search shakes the better of every two starts, and then the best of all.
-_QUICK_STARTS, _FEW_SHAKES, _SHAKES = 12, 10, 30
+_QUICK_STARTS, _FEW_SHAKES, _SHAKES = 16, 12, 30
 _SMALL = 10**6  # Up to this work it has all of those, and spends too long in Python for threads.
-_MANY_CLUSTERS = 10  # With fewer on both sides together there are fewer minima to search.
 _WITNESSES = 3  # If this many pairs of starts end at the best objective, the search is over.
 _LOPSIDED = 20  # The ratio of the sides from which random starts tend to stall.
 _POLISH = 30  # The most further iterations that the best start is given to come to rest.
@@ -122,7 +121,8 @@ class Strategy:
     def _explore_quickly(self, search: quick.QuickSearch) -> Run[quick.Sketch]:
         shake = partial(search.shake, tol=self.tol, max_iter=self.max_iter)
         solve = partial(self._solve, search)
-        effort = min(max(min(_SMALL / self._work, sum(self.counts) / _MANY_CLUSTERS), 0.3), 1.0)
+        # Below four clusters a side there are far fewer minima to search.
+        effort = max(min(_SMALL / self._work, sum(self.counts) / 4 - 1, 1.0), 0.3)
         # Here k-means on the singular vectors costs as much as many starts, and mostly gains less.
         # But a long side adapts to random labels of a short one, which then has no reason to move.
         short, long = sorted(self.tables[0].shape)
