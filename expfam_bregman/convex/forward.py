@@ -5,6 +5,7 @@ method runs on the convex dual J(λ) = Σ w·φ*(θ) − λ·a.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 from typing import NamedTuple
 
@@ -185,7 +186,7 @@ class Newton:
         direct = len(gap) <= (_ROUGH_DIRECT_LIMIT if self.tol > _ROUGH else _DIRECT_LIMIT)
         accuracy = None if direct else min(0.01, residual**0.5)
         curvature, damping = _weighed(self.w, slopes), self._damping(at)
-        w = np.broadcast_to(1.0, len(slopes)) if self.w is None else self.w
+        w = self._ones if self.w is None else self.w
         direction = quadratic_step(
             self.design, curvature, damping, w, gap, room, accuracy, ill_conditioned
         )
@@ -216,13 +217,22 @@ class Newton:
         Next to an end of the domain other than zero, a cell loses its curvature but keeps its
         rounding error. It then counts for a trace of the curvature that it would have inside.
         """
-        domain = self.generator.domain
-        if not (0 < abs(domain.low) < np.inf or 0 < abs(domain.high) < np.inf):
+        if not self._trace:
             return 0.0
-        inner = np.array(domain.inner_point)
-        size = max(abs(end) for end in (domain.low, domain.high) if np.isfinite(end))
-        trace = max(0.01 * self.tol, 4 * _EPS) / (size * self.generator.curvature(inner))
-        return trace * self.design.sizes(_weighed(self.w, np.abs(at.point)), 2)
+        return self._trace * self.design.sizes(_weighed(self.w, np.abs(at.point)), 2)
+
+    @cached_property
+    def _ones(self) -> Array:
+        return np.broadcast_to(1.0, self.design.shape[0])
+
+    @cached_property
+    def _trace(self) -> float:
+        domain = self.generator.domain
+        sizes = (abs(end) for end in (domain.low, domain.high) if abs(end) < np.inf)
+        if not (size := max(sizes, default=0.0)):
+            return 0.0
+        inside = self.generator.curvature(np.array(domain.inner_point))
+        return float(max(0.01 * self.tol, 4 * _EPS) / (size * inside))
 
 
 def relative_residual(

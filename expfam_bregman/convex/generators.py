@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from numbers import Real
 
 import numpy as np
-from scipy.special import logit
+import scipy  # It imports scipy.special on first use.
 
 from expfam_bregman._types import Array
 from expfam_bregman.convex.interval import NEGATIVE, NON_NEGATIVE, POSITIVE, REALS, UNIT, Interval
@@ -193,7 +193,7 @@ class BinaryEntropy(Separable):
         return x * np.log(x + (x == 0)) + (1 - x) * np.log1p((x == 1) - x)
 
     def gradient(self, x: Array) -> Array:
-        return logit(x)
+        return scipy.special.logit(x)
 
     @_boundary
     def curvature(self, x: Array) -> Array:
@@ -233,7 +233,8 @@ class Softplus(Separable):
         return 1 / (1 + np.exp(-x))  # NumPy's exp is vectorised, and SciPy's expit is not.
 
     def curvature(self, x: Array) -> Array:
-        return self.gradient(x) * self.gradient(-x)
+        odds = np.exp(-np.abs(x))
+        return odds / (1 + odds) ** 2
 
     def bregman(self, u: Array, v: Array) -> Array:
         # The divergence is even, and on the negative side no linear part has to cancel.

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # It imports scipy.special on first use.
 from numpy.typing import ArrayLike
-from scipy.special import logsumexp, softmax
 
 from expfam_bregman._types import Array
 from expfam_bregman.convex.generators import Entropy
@@ -68,10 +68,10 @@ class LogSumExp(Legendre):
         return SimplexEntropy()
 
     def value(self, x: Array) -> Array:
-        return logsumexp(x, axis=-1, keepdims=True)
+        return scipy.special.logsumexp(x, axis=-1, keepdims=True)
 
     def gradient(self, x: Array) -> Array:
-        return softmax(x, axis=-1)
+        return scipy.special.softmax(x, axis=-1)
 
     def bregman(self, u: Array, v: Array) -> Array:
         return self.conjugate.bregman(self.gradient(v), self.gradient(u))

@@ -249,7 +249,7 @@ def test_a_small_fit_loads_no_heavy_library(run):
 def test_formulas_are_printed_without_the_libraries_for_tables():
     script = (
         "import sys; from expfam_bregman.cli import main; assert main() == 0; "
-        "assert not {'pandas', 'joblib', 'sklearn'} & set(sys.modules)"
+        "assert not {'pandas', 'joblib', 'sklearn', 'scipy.special'} & set(sys.modules)"
     )
     command = [sys.executable, "-c", script, "divergence", "poisson", "--at", "3", "2"]
     subprocess.run(command, check=True, capture_output=True)
