@@ -1,5 +1,6 @@
 """Checks of the arguments that many estimators share."""
 
+from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
 
@@ -43,6 +44,17 @@ def check_weights(
     if not weights.any():
         raise ValueError(f"{name} is zero for every row; at least one weight must be positive.")
     return np.ascontiguousarray(weights)
+
+
+def require_usual_size(sizes: ArrayLike, name: Callable[[int], str]) -> None:
+    """Refuse sizes whose squares, or those of their inverses, would leave the floats."""
+    sizes = np.atleast_1d(sizes)
+    if (extreme := (sizes > 1e100) | ((sizes > 0) & (sizes < 1e-100))).any():
+        first = int(extreme.argmax())
+        raise ValueError(
+            f"{name(first)} reaches {sizes[first]:.0e} in size, "
+            "outside the limits of 1e-100 and 1e100. Rescale it."
+        )
 
 
 def as_generator(random_state: Seed) -> np.random.Generator:

@@ -11,7 +11,7 @@ from scipy import sparse
 from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.divergence import Divergence
 from expfam_bregman.convex.interval import Interval
-from expfam_bregman.engine import arrays
+from expfam_bregman.engine import arrays, checks
 from expfam_bregman.engine.jit import frozen, kernel
 from expfam_bregman.families.registry import divergence
 
@@ -53,12 +53,8 @@ def admit(estimator: Any, X: Matrix, chosen: Divergence) -> tuple[Matrix, Matrix
 
 
 def require_usual_units(X: Matrix) -> None:
-    """Refuse entries whose squares, or those of their inverses, would leave the floats."""
     size = max(stored(X).max(initial=0.0), -stored(X).min(initial=0.0))
-    if size > 1e100 or 0 < size < 1e-100:
-        raise ValueError(
-            f"X reaches {size:.0e} in size, outside the limits of 1e-100 and 1e100. Rescale it."
-        )
+    checks.require_usual_size(size, lambda _: "X")
 
 
 def _closed_ends(domain: Interval) -> tuple[float, float]:

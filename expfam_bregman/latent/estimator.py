@@ -287,8 +287,9 @@ class LatentBregman(DensityMixin, BaseEstimator):
         return winners(natural)
 
     def _memberships(self, codes: Array, natural: Array) -> Array:
+        """``natural`` is used up."""
         if self._grid is None:
-            return scores.memberships(natural.copy())
+            return scores.memberships(natural)
         level, even = self._empirical.take(self._grid.locate(codes)), np.ones(len(natural))
         p = np.abs(project_backward(self._generator(), natural.T, level, even).T)
         return (p / (even @ p)).T
@@ -310,7 +311,7 @@ class LatentBregman(DensityMixin, BaseEstimator):
 
         def review(rows: slice) -> tuple[Array, float, Array]:
             natural, w = self._natural(codes := coder.codes(rows)), weights[rows]
-            labels, mass = self._labels(codes, natural), self._memberships(codes, natural).T
+            labels, mass = self._labels(codes, natural), self._memberships(codes, natural.copy()).T
             densities = np.where(w > 0, self._log_density(coder, rows, codes, natural), 0.0)
             return labels, float(w @ densities), profiler.sums(rows, mass * (w / largest))
 

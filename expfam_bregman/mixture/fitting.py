@@ -14,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from expfam_bregman._types import Array
 from expfam_bregman.engine.blocks import Block, Source, upcoming
 from expfam_bregman.engine.checkpoint import fingerprint
+from expfam_bregman.engine.checks import require_usual_size
 from expfam_bregman.engine.columns import Columns
 from expfam_bregman.engine.memory import require_memory
 from expfam_bregman.engine.survey import Survey
@@ -50,11 +51,7 @@ def checked_survey(
 ) -> Survey:
     survey = source.total_ahead(partial(inspect, family, columns), samples)
     size = np.where(survey.mass > 0, np.maximum(np.abs(survey.low), np.abs(survey.high)), 0.0)
-    if (extreme := (size > 1e100) | ((size > 0) & (size < 1e-100))).any():
-        raise ValueError(
-            f"Column {columns.names[extreme.argmax()]!r} reaches {size[extreme][0]:.0e} in size, "
-            "outside the limits of 1e-100 and 1e100. Rescale it."
-        )
+    require_usual_size(size, lambda j: f"Column {columns.names[j]!r}")
     return survey
 
 

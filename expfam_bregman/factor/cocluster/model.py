@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
+import pandas as pd
 
 from expfam_bregman._types import Array
 from expfam_bregman.convex.legendre import Separable
@@ -85,9 +86,8 @@ class Terms:
         n, width = self.rows.shape
         if width > 1 or n < 4 * _PROBE or 2 * len(np.unique(self.rows[:: n // _PROBE])) > _PROBE:
             return self
-        from pandas import factorize  # Slow to import, but it hashes where NumPy would sort.
-
-        places, distinct = factorize(self.rows[:, 0], use_na_sentinel=False)
+        # pandas hashes where NumPy would sort.
+        places, distinct = pd.factorize(self.rows[:, 0], use_na_sentinel=False)
         places = places.astype(np.min_scalar_type(len(distinct)))
         return replace(self, rows=distinct[:, None], places=places)
 
