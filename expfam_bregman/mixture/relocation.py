@@ -49,7 +49,8 @@ def relocate(
         if gaps is None:
             gaps = sample.gaps(state.means, state.labels)
         count = ceil(most * (1 - failures / patience) ** 2)
-        rows = np.array(sorted({*draw(gaps[None], shares, rng.random((1, count)))[0].tolist()}))
+        odds = _excess(sample, state, gaps) if move % 4 == 1 else gaps
+        rows = np.array(sorted({*draw(odds[None], shares, rng.random((1, count)))[0].tolist()}))
         added = sample.rows(rows)
         if move % 2:  # In many dimensions, a centre on a row may win no other. This splits a cell.
             added = softened(added, state.means[state.labels[rows]])
@@ -59,6 +60,18 @@ def relocate(
         if better(trial, state):
             state, gaps = trial, None
     return state
+
+
+@np.errstate(all="ignore")
+def _excess(sample: Sample, state: Groups, gaps: Array) -> Array:
+    """For each row, how far its group's mean divergence is above the usual one.
+
+    In many dimensions all rows are about equally far from their centres, even in a cell that holds
+    two groups. Only the cell's mean shows it.
+    """
+    totals = np.bincount(state.labels, gaps * sample.weights, len(state.weights))
+    means = totals / np.maximum(state.weights, 1e-300)
+    return np.maximum(means - np.median(means), 0)[state.labels]
 
 
 @np.errstate(all="ignore")
