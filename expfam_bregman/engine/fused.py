@@ -43,7 +43,7 @@ class Features:
         cls, *matrices: Matrix | None, origin: Array | None = None, pairs: Array | None = None
     ) -> "Features":
         """A constant, the columns of the matrices side by side, and the products of ``pairs``."""
-        matrix = _side_by_side([m for m in matrices if m is not None])
+        matrix = side_by_side([m for m in matrices if m is not None])
         width = matrix.shape[1]
         if sparse.issparse(matrix) and matrix.shape[0] * width <= _SMALL:
             matrix = matrix.toarray()
@@ -64,7 +64,7 @@ class Features:
             offset = np.where(part.recipe[:, 1:] == _NONE, n_columns, n_features)
             recipes.append(np.where(part.recipe == _NONE, _NONE, part.recipe + offset))
             n_columns, n_features = n_columns + len(part.origin), n_features + len(part.recipe)
-        matrix = _side_by_side([part.matrix for part in parts])
+        matrix = side_by_side([part.matrix for part in parts])
         return cls(matrix, np.concatenate([part.origin for part in parts]), np.vstack(recipes))
 
     @property
@@ -118,7 +118,7 @@ def winners(scores: Array) -> Array:
     return best
 
 
-def _side_by_side(matrices: Sequence[Matrix]) -> Matrix:
+def side_by_side(matrices: Sequence[Matrix]) -> Matrix:
     if len(matrices) == 1:
         return matrices[0]
     if any(map(sparse.issparse, matrices)):

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.interval import REALS, Interval
-from expfam_bregman.convex.legendre import Legendre
+from expfam_bregman.convex.legendre import Separable
 from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.fused import Features
 from expfam_bregman.engine.survey import Survey
@@ -34,7 +34,7 @@ class View:
     all rows or of each.
     """
 
-    generator: Legendre
+    generator: Separable
     points: Matrix
     low: float | Array = -np.inf
     high: float | Array = np.inf

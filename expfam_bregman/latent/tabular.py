@@ -14,6 +14,7 @@ from expfam_bregman.convex.legendre import Separable
 from expfam_bregman.engine.centres import rough_centres
 from expfam_bregman.engine.driver import Run
 from expfam_bregman.engine.progress import Progress
+from expfam_bregman.engine.spectral import principal_coordinates
 from expfam_bregman.latent import grids
 from expfam_bregman.latent.alternate import Restarts, Settings, alternate, finish, resume, search
 from expfam_bregman.latent.classes import ClassFeatures
@@ -35,6 +36,7 @@ from expfam_bregman.latent.starts import moments_of_columns, shares_around, subs
 
 GRID_TOL = 1e-4
 _RACE_ROWS = 10_000
+_NARROW = 24  # In more coordinates than this, few rows are too noisy to serve as seeds.
 _REMEDY = (
     "A callable, or a divergence other than 'kl', needs one grid over all the columns. Use fewer "
     "columns or n_nodes, or 'kl' with ready-made features, which has no such limit."
@@ -214,6 +216,8 @@ def fit_table(
         points, shares = racers.coordinates(codes), track.empirical / track.empirical.sum()
         # Centres find classes that differ in location; the others find those that differ in shape.
         k, n_starts = table.n_classes, n_init if table.n_classes > 1 else 1
+        if points.shape[1] > max(_NARROW, k, len(points) / (2 * k)):
+            points = principal_coordinates(points, shares, k, rng)
         n_moves = [2 - i % 3 for i in range(n_starts) if i % 3 < 2 and len(points) >= k]
         centres = list(rough_centres(points, shares, k, rng, *n_moves)) if n_moves else []
         starts = chain(

@@ -8,8 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from expfam_bregman._types import Array
+from expfam_bregman.convex.generators import Square
 from expfam_bregman.convex.pairwise import Points
+from expfam_bregman.engine.fused import side_by_side
 from expfam_bregman.engine.jit import kernel
+from expfam_bregman.engine.spectral import principal_coordinates
 from expfam_bregman.families.emission import View
 
 _ROUNDING = 1e-13  # Of a divergence, relative to its terms, with three digits to spare.
@@ -37,6 +40,14 @@ class Geometry:
         """With correlations removed, which shows groups that lie across the long axis."""
         views = [_whitened(view, self.w) for view in self.views]
         return self if all(map(operator.is_, views, self.views)) else Geometry(views, self.w)
+
+    def principal(self, rank: int, rng: np.random.Generator) -> "Geometry":
+        """In the few directions along which the rows vary most, for the noise that they have."""
+        units, precisions = zip(*(_noise(view, self.w) for view in self.views), strict=True)
+        precision = np.average(precisions, axis=0, weights=list(map(len, units)))
+        points = side_by_side([view.points for view in self.views])
+        points = principal_coordinates(points, self.w * precision, rank, rng, np.concatenate(units))
+        return Geometry([View(Square(0.5), points, factor=precision)], self.w)
 
     @np.errstate(all="ignore")
     def divergences(self, centers: list[Array]) -> Array:
@@ -81,6 +92,14 @@ class Geometry:
     def cells(self, seeds: Array) -> Array:
         """The memberships (starts, k, rows) of the seeds' Bregman cells."""
         return nearest(self.from_rows(seeds.ravel()).reshape(*seeds.shape, -1))
+
+
+def _noise(view: View, w: Array) -> tuple[Array, Array]:
+    """Each column's inverse noise, and how precise each row is beside the others."""
+    factor = np.broadcast_to(view.factor, len(w)) + 1e-100
+    middle = (w * factor) @ view.points / (w @ factor)
+    curvature = view.generator.curvature(np.clip(middle, view.low, view.high))
+    return np.sqrt(curvature * factor.mean()), factor / factor.mean()
 
 
 def _whitened(view: View, w: Array) -> View:

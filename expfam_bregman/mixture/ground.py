@@ -19,7 +19,8 @@ class Ground:
 
     def __init__(self, arena: Arena, rng: np.random.Generator) -> None:
         assert isinstance(arena.rows, Block)
-        self.arena, self.starts = arena, Starts(arena.model, arena.rows, arena.settings.k, rng)
+        self.arena = arena
+        self.starts = Starts(arena.model, arena.rows, arena.settings.k, arena.pull, rng)
         self._moves: Moves | None = None
 
     def afford(self, nanoseconds: float, least: int, most: int) -> int:

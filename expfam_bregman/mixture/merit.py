@@ -14,6 +14,7 @@ from expfam_bregman.mixture.model import Model
 # To win, a collapsed fit must beat every proper one by this much for each row, even with its spike
 # widened to the resolution of the data. A real point mass does; a rounding artefact does not.
 _MARGIN = 0.25
+_CHOSEN = 4  # The most independent columns in which a choice of rows can make a component thin.
 
 
 class Judge:
@@ -50,8 +51,9 @@ class Judge:
         widths = self.model.each("widths", fits.theta)
         if not any(widths):
             return merit
-        for own, _ in filter(None, widths):
-            merit -= _thinness_charge(weights, n, own) / n
+        for emission, pair in zip(self.model.emissions, widths, strict=True):
+            if pair:
+                merit -= _thinness_charge(weights, n, pair[0], emission.is_coupled) / n
         if (collapsed := self._collapsed(fits.theta, widths)).any():
             flat = collapsed.sum(axis=-1)
             merit -= np.vecdot(weights, flat) * -np.log(FLOOR) + self.margin * flat.any(axis=-1)
@@ -63,17 +65,20 @@ class Judge:
         return np.fmax(merit, -np.inf)
 
 
-def _thinness_charge(weights: Array, n: float, widths: Array) -> Array | float:
-    """Some d + 2 rows can be had for free, by choosing where to put a thin component.
+def _thinness_charge(weights: Array, n: float, widths: Array, is_coupled: bool) -> Array | float:
+    """Some d + 2 rows can be had for free, by choosing where to put a component thin in d columns.
 
-    The charge fades out as the component grows from 3d + 1 rows to 3d + 4.
+    That charge fades out as the component grows from 3d + 1 rows to 3d + 4. In any further columns
+    it is thin only by chance, which is worth about one row, or both of two, and little from 30 on.
     """
-    rows, d = weights * n, widths.shape[-1]
-    if rows.min() >= 3 * d + 4:
+    rows, d = weights * n, widths.shape[-1] if is_coupled else min(widths.shape[-1], _CHOSEN)
+    if rows.min() >= (3 * d + 4 if d == widths.shape[-1] else 30):
         return 0.0
     logs, fading = np.log(widths), np.minimum(np.maximum(d + 4 / 3 - rows / 3, 0), 1)
-    thinness = np.maximum(weights[:, None] @ logs - logs, 0).sum(axis=-1)
-    return np.vecdot(fading * np.minimum(rows, d + 2), thinness)
+    thinness = np.partition(np.maximum(weights[:, None] @ logs - logs, 0), -d)
+    chosen = np.vecdot(fading * np.minimum(rows, d + 2), thinness[..., -d:].sum(axis=-1))
+    by_chance = np.interp(rows, [0, 2, 3, 10, 30], [0, 2, 1, 1, 0])
+    return chosen + np.vecdot(by_chance, thinness[..., :-d].sum(axis=-1))
 
 
 def at_floor(widths: Array, floors: Array) -> Array:

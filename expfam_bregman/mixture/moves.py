@@ -7,6 +7,7 @@ import numpy as np
 from expfam_bregman._types import Array
 from expfam_bregman.engine.fused import share_out
 from expfam_bregman.engine.seeding import draw
+from expfam_bregman.mixture.crossfit import Folds
 from expfam_bregman.mixture.geometry import nearest
 from expfam_bregman.mixture.race import Arena
 from expfam_bregman.mixture.starts import Starts
@@ -24,7 +25,10 @@ class Moves:
     def __init__(self, arena: Arena, starts: Starts, theta: Array) -> None:
         self.arena, self.starts, self.theta = arena, starts, theta
         self.chance = (3 + arena.model.n_parameters(2) - arena.model.n_parameters(1)) / arena.n
-        self.geometry, self.rng = starts.geometry, starts.rng
+        self.geometry, self.rng = (
+            starts.reduced if starts.is_sticky else starts.geometry,
+            starts.rng,
+        )
         self.w = self.geometry.w / len(self.geometry.w)
         self.scores = self.starts.scores(theta[None])
         (self.memberships,), (self.densities,) = self._shared(self.scores.copy())
@@ -69,8 +73,11 @@ class Moves:
         return gains, shares[:, 1::2] / (shares[:, ::2] + shares[:, 1::2] + 1e-300)
 
     def _climbed(self, theta: Array) -> Array:
-        """Groups that overlap take a dozen accelerated passes to come apart or together."""
-        if self.theta.size > _LARGE:
+        """Groups that overlap take a dozen accelerated passes to come apart or together.
+
+        Where rows cling to their component, further passes only fit noise.
+        """
+        if self.theta.size > _LARGE or self.starts.is_sticky:
             return self.arena.sweep(self.arena.sweep(theta)[1])[1]
         limits = {"tol": self.chance / 100, "error": self.chance / 1e4, "max_iter": 16}
         return self.arena.climb(theta, **limits)[0].theta
@@ -121,6 +128,15 @@ class Moves:
             seeds = draw(gaps[None], self.w, self.rng.random((1, lone.sum())))[0]
             taken[lone] = gaps >= self.geometry.from_rows(seeds)
         return self._moved(removed, taken)
+
+    def released(self, count: int) -> Array:
+        """Starts from the fit itself, once its rows have been free to leave their components."""
+        folds, starts = Folds(self.starts.rows, self.rng), []
+        for batch in self.starts.batches(count):
+            pooling = 10 ** self.rng.uniform(-1.5, -0.4, batch.stop - batch.start)
+            memberships = self.memberships[None].repeat(len(pooling), axis=0)
+            starts.append(self.starts.fitted(folds.cross_fitted(memberships, pooling)))
+        return np.concatenate(starts)
 
     def _moved(self, removed: Array, taken: Array) -> Array:
         starts = []

@@ -13,11 +13,13 @@ from expfam_bregman.engine.progress import Progress
 from expfam_bregman.mixture.em import Fits, climb
 from expfam_bregman.mixture.merit import Judge
 from expfam_bregman.mixture.model import Model
+from expfam_bregman.mixture.starts import STICKY
 from expfam_bregman.mixture.sweep import Sweep
 from expfam_bregman.threads import spans
 
 _STACKED = 1 << 17  # Starts climb together while all their parameters number no more.
 _KEPT = 6
+_NARROW = 24  # Components of so few parameters let their rows go, however few those are.
 AGREED = 0.5  # Once over this share of the starts are at the best optimum, the search is over.
 
 
@@ -70,6 +72,13 @@ class Arena:
         # Fits this close are the same optimum. On a sample, far larger gaps are only noise.
         self.tie = max((0.01 if exact else 0.3) / self.n, 10 * settings.tol, 1e-9)
         self.noise = np.sqrt(max(20, model.n_parameters(settings.k))) / self.n
+        # By about this much, a component scores its own rows higher than it would fresh ones.
+        # Copies of a row move as one, so their number does not count.
+        each = model.n_parameters(2) - model.n_parameters(1)
+        n_rows = len(rows) if isinstance(rows, Block) else rows.n_rows
+        self.pull = each * settings.k / n_rows if each > _NARROW else 0.0
+        # A gain that is worth another round. Where rows cling, a small one can always be had.
+        self.gain = self.noise if not exact else self.noise / 4 if self.pull > STICKY else self.tie
 
     @cached_property
     def sweep(self) -> Sweep:
@@ -90,6 +99,8 @@ class Arena:
     ) -> Standings:
         """Climb until the order is clear. Starts that cannot catch the leader are left behind."""
         votes = np.broadcast_to(votes, len(theta))
+        if self.pull > STICKY:
+            theta, votes = _distinct(self.model, theta, votes)
         for batch in spans(len(theta), _STACKED // theta[0].size):
             fits, merit = self._heat(theta[batch], judge, standings.merit.max(initial=-np.inf))
             standings = standings.merged(fits.theta, merit, votes[batch], self.tie)
@@ -119,3 +130,13 @@ class Arena:
         # Early on, a start may be resting on a plateau.
         grace = self.noise * (20 / fits.n_iter.max()) ** 2
         return merit + 48 * pace + grace < best
+
+
+def _distinct(model: Model, theta: Array, votes: Array) -> tuple[Array, Array]:
+    """Starts that differ only in the order of their components, as one with all their votes."""
+    pooled = model.pooled(1, 1)
+    probe = model.scales(pooled)[0, 0] * np.cos(np.arange(model.width))
+    marks = np.sort([(start - pooled[0]) @ probe for start in theta])
+    first = (np.abs(marks - marks[:, None]).max(axis=-1) < 1e-8).argmax(axis=1)
+    kept = np.unique(first)
+    return theta[kept], np.bincount(first, votes).astype(int)[kept]

@@ -96,6 +96,9 @@ class Search:
         agreed = standings.votes[0] / count
         if self.settings.n_init or (agreed > AGREED and count == _MANY):
             return standings
+        if ground.starts.crosses and agreed >= AGREED:
+            # Rows that were free to leave would not agree on a component that is not needed.
+            return standings
         if exact and agreed == 1:
             return self._rearrange(ground, standings, count, 0)
         return self._rearrange(ground, standings, count, 1 if exact and agreed >= 0.1 else 2)
@@ -114,16 +117,17 @@ class Search:
                 break
             n_best = count // (4 if idle else 2)
             standings = arena.race(self._round(moves, n_best, count), self.judge, standings)
-            gained = standings.merit[0] > record + (arena.tie if arena.exact else arena.noise)
+            gained = standings.merit[0] > record + arena.gain
             idle = 0 if gained else idle + 1
             if idle >= max(patience, 1):
                 break
         return standings
 
     def _round(self, moves: Moves, n_best: int, count: int) -> Array:
-        """The best moves and, to make up ``count``, fresh starts and random moves."""
+        """The best moves and, to make up ``count``, fresh starts and other moves."""
         theta = [moves.best(n_best), moves.starts.fresh(count // 4)]
-        return self._enter(np.concatenate([*theta, moves.random(count - sum(map(len, theta)))]))
+        rest = moves.released if moves.starts.crosses else moves.random
+        return self._enter(np.concatenate([*theta, rest(count - sum(map(len, theta)))]))
 
     def _confirm(self, pool: Ground, standings: Standings) -> Standings:
         """From the standings on the pool to those on all rows."""

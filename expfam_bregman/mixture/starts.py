@@ -3,24 +3,34 @@
 Every start is a table of memberships for a sample, so starting needs no knowledge of the family.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.seeding import plus_plus
+from expfam_bregman.mixture.crossfit import Folds
 from expfam_bregman.mixture.geometry import Geometry, nearest
 from expfam_bregman.mixture.model import Model
 from expfam_bregman.mixture.sweep import Plan, Rows
 from expfam_bregman.threads import spans
 
+STICKY = 0.5  # The pull from which rows cling to their component. See ``crossfit``.
+# Beyond this pull, cross-fitting full covariances leads to partitions that fit their noise.
+_NOISY = 2.0
+_POOLING = 0.3
 _CELLS = 1 << 19  # Starts are made together while their memberships fit in this.
 
 
 class Starts:
-    """Makes starts for k components on a sample."""
+    """Makes starts for k components on a sample, given the ``pull`` of its arena."""
 
-    def __init__(self, model: Model, sample: Block, k: int, rng: np.random.Generator) -> None:
-        self.model, self.k, self.rng = model, k, rng
+    def __init__(
+        self, model: Model, sample: Block, k: int, pull: float, rng: np.random.Generator
+    ) -> None:
+        self.model, self.k, self.rng, self.is_sticky = model, k, rng, pull > STICKY
+        self.crosses = self.is_sticky and not (model.is_coupled and pull > _NOISY)
         self.rows = Rows(model, sample)
         views = [e.view(part) for e, part in zip(model.emissions, self.rows.parts, strict=True)]
         self.geometry = Geometry(views, self.rows.w)
@@ -29,8 +39,12 @@ class Starts:
         return spans(count, _CELLS // ((k or self.k) * max(len(self.rows.w), self.model.width)))
 
     def fresh(self, count: int) -> Array:
-        """Starts of four kinds in turn, since each fails on some data. The first is the safest."""
+        """Starts of several kinds in turn, since each fails on some data. The first is safest."""
         kinds = [self._refined, self._spread, self._overlapping, self._typical]
+        if self.crosses:
+            kinds = [self._crossed, self._shuffled, self._refined, self._principal]
+        elif self.is_sticky:
+            kinds = [self._principal, self._refined, self._overlapping, self._typical]
         theta = np.empty((count, self.k, self.model.width))
         for batch in self.batches(count):
             memberships = np.empty((*theta[batch].shape[:2], len(self.rows.w)))
@@ -40,19 +54,46 @@ class Starts:
             theta[batch] = self.fitted(memberships)
         return theta
 
-    def _refined(self, count: int) -> Array:
+    def _refined(self, count: int, geometry: Geometry | None = None) -> Array:
         """Greedy k-means++, and a few steps of hard clustering."""
-        memberships = self._spread(count, n_candidates=2 + int(np.log(self.k)))
+        geometry = geometry or self.geometry
+        memberships = self._seeded(geometry, count, n_candidates=2 + int(np.log(self.k)))
         for _ in range(3):
-            memberships = nearest(self.geometry.from_means(memberships))
+            memberships = nearest(geometry.from_means(memberships))
         return memberships
 
-    def _spread(self, count: int, n_candidates: int = 1) -> Array:
-        geometry, k = self.geometry, self.k
+    def _spread(self, count: int) -> Array:
+        return self._seeded(self.geometry, count, n_candidates=1)
+
+    def _seeded(self, geometry: Geometry, count: int, n_candidates: int) -> Array:
         seeds = plus_plus(
-            lambda rows: geometry.from_rows(rows).T, geometry.w, k, count, self.rng, n_candidates
+            lambda rows: geometry.from_rows(rows).T,
+            geometry.w,
+            self.k,
+            count,
+            self.rng,
+            n_candidates,
         )
         return geometry.cells(seeds)
+
+    def _principal(self, count: int) -> Array:
+        return self._refined(count, self.reduced)
+
+    def _crossed(self, count: int) -> Array:
+        return self.folds.cross_fitted(self._principal(count), _POOLING)
+
+    def _shuffled(self, count: int) -> Array:
+        """From a random partition, which also finds groups that differ only in their spread."""
+        memberships = nearest(self.rng.random((count, self.k, len(self.rows.w))))
+        return self.folds.cross_fitted(memberships, _POOLING)
+
+    @cached_property
+    def reduced(self) -> Geometry:
+        return self.geometry.principal(self.k, self.rng)
+
+    @cached_property
+    def folds(self) -> Folds:
+        return Folds(self.rows, self.rng)
 
     def _typical(self, count: int) -> Array:
         """Seeds where the rows are dense, which outliers do not attract."""

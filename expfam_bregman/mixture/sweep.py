@@ -151,7 +151,7 @@ class Sweep:
 
     def __init__(self, model: Model, source: Source) -> None:
         self.model = model
-        self.source = source.then(partial(Rows, model), _cells_per_row(model))
+        self.source = source.then(partial(Rows, model), cells_per_row(model))
         self._constants: Array | None = None  # The weight and the carriers, from the first pass.
 
     @classmethod
@@ -190,7 +190,7 @@ def row_cost(model: Model) -> float:
     return cost
 
 
-def _cells_per_row(model: Model) -> float:
+def cells_per_row(model: Model) -> float:
     n_means = sum(map(len, model.mean_places))
     return 1 + 3 * len(model.parts[:2]) * n_means * model.survey.density
 

@@ -8,9 +8,9 @@ import numpy as np
 from expfam_bregman._types import Array
 from expfam_bregman.convex.legendre import Separable
 from expfam_bregman.engine.centres import nearest_centre, rough_centres
+from expfam_bregman.engine.spectral import leading_triplets
 from expfam_bregman.factor.cocluster.model import Basis, Detail, interior_mean
 from expfam_bregman.factor.cocluster.table import Table
-from expfam_bregman.factor.spectral import leading_triplets
 
 _SHRINKAGE = 0.2
 _LLOYD_STEPS = 10

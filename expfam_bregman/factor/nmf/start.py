@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from expfam_bregman._types import Array, Matrix
+from expfam_bregman.engine.spectral import Product, leading_triplets
 from expfam_bregman.factor.inputs import stored, with_entries
-from expfam_bregman.factor.spectral import Product, leading_triplets
 
 _BLEND = 0.1  # The share of a spectral start that is random, so that no entry starts at zero.
 # A sample has this many rows, and this many entries in an average column for each component.
