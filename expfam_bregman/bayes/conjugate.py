@@ -12,6 +12,7 @@ from expfam_bregman.convex.generators import BoseConjugate, BurgConjugate, Exp, 
 from expfam_bregman.families.emission import Emission, Parameters
 from expfam_bregman.families.gaussian.diagonal import DiagonalEmission
 from expfam_bregman.families.gaussian.full import FullEmission
+from expfam_bregman.families.gaussian.tied import TiedEmission
 from expfam_bregman.families.multinomial import SimplexEmission
 from expfam_bregman.mixture.model import Model
 from expfam_bregman.mixture.sweep import Plan
@@ -81,7 +82,7 @@ def _steps(
         return steps, 1.0, 1 + emission.lengths.sum()
     d, n_multipliers = len(emission.survey), getattr(emission, "n_multipliers", 0)
     if isinstance(emission, FullEmission):
-        kind, factor = updates.TIED if emission.tied else updates.FULL, 1.0
+        kind, factor = updates.TIED if isinstance(emission, TiedEmission) else updates.FULL, 1.0
         n_squares = d * (d + 1) // 2
     elif isinstance(emission, DiagonalEmission):
         kind = updates.SPHERICAL if emission.spherical else updates.DIAGONAL

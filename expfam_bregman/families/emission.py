@@ -88,6 +88,11 @@ class Emission(ABC):
         """Whether there is a linear route."""
         return True
 
+    @property
+    def row_size(self) -> int:
+        """About how many terms make up a row's score."""
+        return sum(values.size for values in self.pooled().values())
+
     def features(self, block: Block) -> Features:
         """The statistic T and the multipliers m, after a constant."""
         raise NotImplementedError
@@ -99,6 +104,18 @@ class Emission(ABC):
     def log_carrier(self, block: Block) -> Array | float:
         """log h for each row: the part of the log-density that no parameter touches."""
         return 0.0
+
+    def for_sweeps(self) -> "Emission":
+        """The form for whole passes of EM, which need no row's own density."""
+        return self
+
+    def totals(self, block: Block) -> Array:
+        """The weighted sum over the rows of whatever the features leave out."""
+        return np.asarray(np.sum(block.w * self.log_carrier(block)))
+
+    def complete(self, sums: Array, totals: Array, parameters: Parameters) -> tuple[Array, Array]:
+        """Given the ``totals`` of all rows, the whole sums and the rest of the log-likelihood."""
+        return sums, totals
 
     def ready(self, parameters: Parameters) -> Parameters:
         """Add what ``log_density``, ``moments`` and ``fill`` would work out anew for each block."""

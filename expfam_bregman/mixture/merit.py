@@ -51,9 +51,7 @@ class Judge:
         widths = self.model.each("widths", fits.theta)
         if not any(widths):
             return merit
-        for emission, pair in zip(self.model.emissions, widths, strict=True):
-            if pair:
-                merit -= _thinness_charge(weights, n, pair[0], emission.is_coupled) / n
+        merit -= self._charges(weights, n, widths).sum(axis=0) / n
         if (collapsed := self._collapsed(fits.theta, widths)).any():
             flat = collapsed.sum(axis=-1)
             merit -= np.vecdot(weights, flat) * -np.log(FLOOR) + self.margin * flat.any(axis=-1)
@@ -64,8 +62,19 @@ class Judge:
         merit[np.square(gaps[..., 1:]).sum(axis=(1, 2)) < 1e-3] -= 1e3 * (weights.shape[1] > 1)
         return np.fmax(merit, -np.inf)
 
+    def threading(self, theta: Array, n: float) -> Array:
+        """What each start gains by a component that threads a handful of rows."""
+        return self._charges(theta[..., 0], n, self.model.each("widths", theta))[0]
 
-def _thinness_charge(weights: Array, n: float, widths: Array, is_coupled: bool) -> Array | float:
+    def _charges(self, weights: Array, n: float, widths: list[tuple[Array, Array] | None]) -> Array:
+        charges = np.zeros((2, len(weights)))
+        for emission, pair in zip(self.model.emissions, widths, strict=True):
+            if pair:
+                charges += _thinness_charges(weights, n, pair[0], emission.is_coupled)
+        return charges
+
+
+def _thinness_charges(weights: Array, n: float, widths: Array, is_coupled: bool) -> Array | float:
     """Some d + 2 rows can be had for free, by choosing where to put a component thin in d columns.
 
     That charge fades out as the component grows from 3d + 1 rows to 3d + 4. In any further columns
@@ -78,7 +87,7 @@ def _thinness_charge(weights: Array, n: float, widths: Array, is_coupled: bool) 
     thinness = np.partition(np.maximum(weights[:, None] @ logs - logs, 0), -d)
     chosen = np.vecdot(fading * np.minimum(rows, d + 2), thinness[..., -d:].sum(axis=-1))
     by_chance = np.interp(rows, [0, 2, 3, 10, 30], [0, 2, 1, 1, 0])
-    return chosen + np.vecdot(by_chance, thinness[..., :-d].sum(axis=-1))
+    return np.array([chosen, np.vecdot(by_chance, thinness[..., :-d].sum(axis=-1))])
 
 
 def at_floor(widths: Array, floors: Array) -> Array:

@@ -5,6 +5,7 @@ see only that array, so they know no family, and one pass serves many starts.
 """
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -41,6 +42,12 @@ class Model:
             self.parts.append(Part(member, at, own, member.emission(own_survey, own)))
         self.emissions = [part.emission for part in self.parts]
         self.is_coupled = any(emission.is_coupled for emission in self.emissions)
+
+    def for_sweeps(self) -> "Model":
+        """With each emission in its form for whole passes."""
+        model = copy(self)
+        model.emissions = [emission.for_sweeps() for emission in self.emissions]
+        return model
 
     @cached_property
     def _slots(self) -> list[dict[str, tuple[slice, tuple[int, ...]]]]:

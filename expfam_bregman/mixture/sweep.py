@@ -150,9 +150,9 @@ class Sweep:
     """The EM map of a model on a source. Log-likelihoods are per unit of weight."""
 
     def __init__(self, model: Model, source: Source) -> None:
-        self.model = model
-        self.source = source.then(partial(Rows, model), cells_per_row(model))
-        self._constants: Array | None = None  # The weight and the carriers, from the first pass.
+        self.model = model.for_sweeps()
+        self.source = source.then(partial(Rows, self.model), cells_per_row(model))
+        self._totals: list[Array] | None = None  # The weight and each part's, from the first pass.
 
     @classmethod
     def of(cls, model: Model, block: Block, n_scores: int, n_jobs: int | None) -> "Sweep":
@@ -172,21 +172,28 @@ class Sweep:
             for group in plan.cancels, ~plan.cancels:
                 log_likelihood[group], image[group] = self(theta[group], error)
             return log_likelihood, image
-        if self._constants is None:
-            statistics, self._constants = self.source.totals(plan.expect, _weight_and_carriers)
+        statistics, weight = self.expect(plan)
+        return statistics.objective / weight, plan.maximize(statistics)
+
+    def expect(self, plan: Plan) -> tuple[Statistics, Array]:
+        """The statistics of all rows, with the whole log-likelihood, and the rows' weight."""
+        if self._totals is None:
+            each = (partial(_totals, i) for i in range(len(self.model.parts)))
+            found, *self._totals = self.source.totals(plan.expect, _weight, *each)
         else:
-            statistics = self.source.total(plan.expect)
-        weight, *carriers = self._constants.tolist()
-        total = statistics.objective + sum(compress(carriers, plan.is_linear))
-        return total / weight, plan.maximize(statistics)
+            found = self.source.total(plan.expect)
+        (weight, *totals), sums, objective = self._totals, list(found.sums), found.objective
+        for i, emission in compress(enumerate(self.model.emissions), plan.is_linear):
+            sums[i], rest = emission.complete(sums[i], totals[i], plan.parameters[i])
+            objective = objective + rest
+        return Statistics(found.mass, sums, objective), weight
 
 
 def row_cost(model: Model) -> float:
     """Roughly, the nanoseconds that one row costs for one component."""
     cost = 2.0
-    for emission in model.emissions:
-        size = sum(values.size for values in emission.pooled().values())
-        cost += size * emission.survey.density / 12 + (0 if emission.is_linear else 8)
+    for emission in model.for_sweeps().emissions:
+        cost += emission.row_size * emission.survey.density / 12 + (0 if emission.is_linear else 8)
     return cost
 
 
@@ -195,6 +202,10 @@ def cells_per_row(model: Model) -> float:
     return 1 + 3 * len(model.parts[:2]) * n_means * model.survey.density
 
 
-def _weight_and_carriers(rows: Rows) -> Array:
-    total = rows.w.sum()
-    return np.array([total, *(rows.w @ h if np.ndim(h) else total * h for h in rows.carriers)])
+def _weight(rows: Rows) -> Array:
+    return rows.w.sum()
+
+
+def _totals(part: int, rows: Rows) -> Array:
+    emission = rows.model.emissions[part]
+    return emission.totals(rows.parts[part]) if emission.is_linear else np.zeros(())

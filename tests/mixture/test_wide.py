@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse, stats
-from scipy.special import expit, softmax
+from scipy.special import expit, logsumexp, softmax
 from sklearn.metrics import adjusted_rand_score
 
 import expfam_bregman as eb
@@ -111,3 +111,28 @@ def test_latent_classes_that_no_pair_of_rows_shows():
     X = 1.0 * (rng.random(means.shape) < expit(2 * means))
     found = eb.LatentBregman(3, random_state=0).fit(X).predict(X)
     assert adjusted_rand_score(labels, found) > 0.93
+
+
+def test_select_counts_groups_that_have_fewer_rows_than_columns():
+    labels, means, rng = groups([25, 25, 25, 25], 120, 22)
+    spreads = np.exp(groups([25, 25, 25, 25], 120, 12, seed=1)[1])
+    chosen = eb.select(rng.normal(means, spreads), random_state=0)
+    assert chosen.best.family_ == eb.Gaussian("diag")
+    assert adjusted_rand_score(labels, chosen.best.labels_) == 1
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("d", [9, 30])
+@pytest.mark.parametrize("apart", [3, 1e6])
+def test_a_pass_of_a_tied_gaussian_is_the_textbook_one(d, apart):
+    _, means, rng = groups([300, 200, 100], d, apart)
+    X, w = means + rng.normal(size=means.shape) @ (np.eye(d) + 0.2), rng.uniform(1, 2, 600)
+    start = {"means": means[[0, 300, 500]] + 0.1, "covariances": np.tile(np.eye(d), (3, 1, 1))}
+    model = eb.Mixture(3, eb.Gaussian("tied"), init=start, accelerate=False, max_iter=1)
+    model.fit(X, sample_weight=w)
+    scores = np.array([stats.multivariate_normal(mean).logpdf(X) for mean in start["means"]])
+    shares = w * softmax(scores, axis=0)
+    centres = shares @ X / shares.sum(axis=1, keepdims=True)
+    scatter = sum((s * (X - c).T) @ (X - c) for s, c in zip(shares, centres, strict=True))
+    assert_allclose(model.covariances_[0], scatter / w.sum(), atol=1e-9)
+    assert_allclose(model.history_[0], w @ logsumexp(scores - np.log(3), axis=0), rtol=1e-10)

@@ -16,6 +16,7 @@ from expfam_bregman.families.base import Family
 from expfam_bregman.families.emission import Emission
 from expfam_bregman.families.gaussian.diagonal import DiagonalEmission
 from expfam_bregman.families.gaussian.full import FullEmission
+from expfam_bregman.families.gaussian.tied import TiedEmission
 
 
 @dataclass(frozen=True)
@@ -71,5 +72,5 @@ class Gaussian(Family):
 
     def emission(self, survey: Survey, columns: Columns) -> Emission:
         if self.variance is None and self.covariance in ("full", "tied"):
-            return FullEmission(survey, tied=self.covariance == "tied")
+            return (FullEmission if self.covariance == "full" else TiedEmission)(survey)
         return DiagonalEmission(survey, self.covariance == "spherical", self.variance)

@@ -27,14 +27,14 @@ class FullEmission(Emission):
 
     is_coupled = True
 
-    def __init__(self, survey: Survey, tied: bool) -> None:
+    def __init__(self, survey: Survey) -> None:
         super().__init__(survey)
         if len(survey) > MAX_COLUMNS:
             raise ValueError(
                 f"A full covariance of {len(survey):,} columns is above the limit of "
                 f"{MAX_COLUMNS:,}. Use Gaussian('diag'), or reduce the columns first."
             )
-        self.tied, self.upper = tied, np.triu_indices(len(survey))
+        self.upper = np.triu_indices(len(survey))
 
     @property
     def is_linear(self) -> bool:
@@ -60,13 +60,16 @@ class FullEmission(Emission):
         results = flat, *kernels.factor(flat, floored * self._floors, not floored)
         return tuple(a.reshape(*covariances.shape[:-2], *a.shape[1:]) for a in results)
 
+    def _distinct(self, covariances: Array) -> Array:
+        """Those of the covariances (..., components, d, d) that stand for all of them."""
+        return covariances
+
     def pooled(self) -> Parameters:
         variance = np.maximum(self.survey.variance, self._floors[0])
         return {"means": self.survey.mean, "covariances": np.diag(variance)}
 
     def n_parameters(self, n_components: int) -> int:
-        n_matrices = 1 if self.tied else n_components
-        return n_components * len(self.survey) + n_matrices * len(self.upper[0])
+        return n_components * (len(self.survey) + len(self.upper[0]))
 
     def view(self, block: Block) -> View:
         return standardized(block, self.survey, np.diag(self.pooled()["covariances"]))
@@ -84,8 +87,12 @@ class FullEmission(Emission):
 
     def ready(self, parameters: Parameters) -> Parameters:
         d = len(self.survey)
-        _, whitening, pivots, _ = self._factor(parameters["covariances"].reshape(-1, d, d))
+        _, whitening, pivots, _ = self._factor(
+            self._distinct(parameters["covariances"]).reshape(-1, d, d)
+        )
         centers = np.array(parameters["means"], order="C").reshape(-1, d)
+        if (copies := len(centers) // len(pivots)) > 1:
+            whitening, pivots = whitening.repeat(copies, axis=0), pivots.repeat(copies, axis=0)
         log_volumes = np.log(2 * np.pi * pivots).sum(axis=-1, keepdims=True)
         return {**parameters, "centers": centers, "whitening": whitening, "volumes": log_volumes}
 
@@ -109,11 +116,14 @@ class FullEmission(Emission):
         counts, first = sums[..., :1], sums[..., 1 : 1 + d]
         step = first / counts
         scatter = sums[..., 1 + d :] - step[..., self.upper[0]] * first[..., self.upper[1]]
-        if self.tied:
-            scatter[...] = np.nansum(scatter, axis=-2, keepdims=True)
-            counts = counts.sum(axis=-2, keepdims=True)
         means = step + (parameters["means"] if direct else self.survey.mean)
-        return {"means": means, "covariances": (scatter / counts)[..., self._places]}
+        return {
+            "means": means,
+            "covariances": self._covariances(scatter, counts)[..., self._places],
+        }
+
+    def _covariances(self, scatter: Array, counts: Array) -> Array:
+        return scatter / counts
 
     def expected_sums(self, parameters: Parameters, mass: Array, direct: bool) -> Array:
         z = parameters["means"] - (parameters["means"] if direct else self.survey.mean)
@@ -122,7 +132,10 @@ class FullEmission(Emission):
         return mass * np.concatenate([np.ones_like(mass), z, second], axis=-1)
 
     def constrain(self, parameters: Parameters) -> Parameters:
-        return {**parameters, "covariances": self._factor(parameters["covariances"], True)[0]}
+        return {
+            **parameters,
+            "covariances": self._factor(self._distinct(parameters["covariances"]), True)[0],
+        }
 
     def units(self, parameters: Parameters) -> Parameters:
         spread = np.sqrt(np.diagonal(parameters["covariances"], axis1=-2, axis2=-1))
@@ -130,18 +143,18 @@ class FullEmission(Emission):
         return {"means": spread, "covariances": products}
 
     def decorrelate(self, parameters: Parameters, changes: Parameters) -> Parameters:
-        covariances = parameters["covariances"]
+        covariances = self._distinct(parameters["covariances"])
         # The ridge keeps rounding errors along collinear columns from being blown up.
         whitening = self._factor(covariances * (1 + 1e-6 * np.eye(len(self.survey))))[1]
         variances = np.diagonal(covariances, axis1=-2, axis2=-1)
         turn = (whitening.mT * variances[..., None]) @ whitening
         return {
             "means": (turn @ changes["means"][..., None])[..., 0],
-            "covariances": turn @ changes["covariances"] @ turn.mT.copy(),
+            "covariances": turn @ self._distinct(changes["covariances"]) @ turn.mT.copy(),
         }
 
     def unknowns(self) -> dict[str, Unknown]:
-        return {"means": Unknown("mean"), "covariances": Unknown("covariance", shared=self.tied)}
+        return {"means": Unknown("mean"), "covariances": Unknown("covariance")}
 
     def score(self, sums: Array, parameters: Parameters, direct: bool) -> Parameters:
         d, counts = len(self.survey), sums[..., :1, None]
@@ -180,6 +193,4 @@ class FullEmission(Emission):
 
     def accept(self, reported: Parameters) -> Parameters:
         covariances = reported["covariances"]
-        if self.tied:
-            covariances = np.broadcast_to(covariances.mean(-3, keepdims=True), covariances.shape)
         return {**reported, "covariances": (covariances + covariances.swapaxes(-1, -2)) / 2}

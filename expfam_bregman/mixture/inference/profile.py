@@ -22,7 +22,7 @@ _STEPS = 200
 
 
 class Profile:
-    """The log-likelihood of rows of total weight n at θ + ``moves`` @ u, less that at θ.
+    """The log-likelihood of rows of total weight n at θ + ``moves`` @ u.
 
     Each of the ``moves`` (θ.size, axes) is one standard error long.
     """
@@ -33,9 +33,10 @@ class Profile:
                 f"Profile intervals are limited to {_MOST_PARAMETERS} free parameters, and this "
                 f"model has {count:,}."
             )
-        self.model, self.theta, self.moves, self.n = layout.model, theta, moves, n
+        self.theta, self.moves, self.n = theta, moves, n
         self._sweep, self._room = Sweep(layout.model, rows), layout.room(theta).ravel()
-        self._top = self._sweep(theta[None])[0][0]
+        self._last: tuple[bytes, float, Array] | None = None
+        self._top = self._at(np.zeros(moves.shape[1]))[0]
         # The range of each entry that moves, as walls @ u ≤ 1 − _EDGE.
         self._ends = np.broadcast_to([layout.low[None], layout.high[None]], (2, *theta.shape))
         with np.errstate(all="ignore"):
@@ -59,9 +60,13 @@ class Profile:
 
     def _furthest(self, wald: Array) -> Array:
         """The u furthest along Wald's end at which the loss is what that end assumes."""
-        loss, walls = wald @ wald / 2, self._walls
+        floor, walls = self._top - wald @ wald / 2, self._walls
         constraints = [
-            {"type": "ineq", "fun": lambda u: self._value(u) + loss, "jac": self._gradient},
+            {
+                "type": "ineq",
+                "fun": lambda u: self._at(u)[0] - floor,
+                "jac": lambda u: self._at(u)[1],
+            },
             {"type": "ineq", "fun": lambda u: 1 - _EDGE - walls @ u, "jac": lambda u: -walls},
         ]
         result = minimize(
@@ -74,16 +79,15 @@ class Profile:
         )
         return result.x if result.success else np.full(len(wald), np.nan)
 
-    def _moved(self, u: Array) -> Array:
-        return self.model.constrain(self.theta + (self.moves @ u).reshape(1, *self.theta.shape))
-
-    def _value(self, u: Array) -> float:
-        return float(np.fmax(self.n * (self._sweep(self._moved(u))[0][0] - self._top), -1e10))
-
-    def _gradient(self, u: Array) -> Array:
-        """By Fisher's identity, from the statistics of one E-step."""
-        model, plan = self.model, Plan(self.model, self._moved(u), REPORTING_LIMIT)
-        statistics = self._sweep.source.total(plan.expect)
-        parts = zip(model.emissions, statistics.sums, plan.parameters, plan.is_linear, strict=True)
-        slopes = [emission.score(sums, own, not linear) for emission, sums, own, linear in parts]
-        return model.pack(statistics.mass / plan.theta[..., 0], slopes).ravel() @ self.moves
+    @np.errstate(all="ignore")
+    def _at(self, u: Array) -> tuple[float, Array]:
+        """The log-likelihood and, by Fisher's identity, its gradient, from one E-step."""
+        if self._last is None or self._last[0] != u.tobytes():
+            model = self._sweep.model
+            theta = model.constrain(self.theta + (self.moves @ u).reshape(1, *self.theta.shape))
+            found, weight = self._sweep.expect(plan := Plan(model, theta, REPORTING_LIMIT))
+            parts = zip(model.emissions, found.sums, plan.parameters, plan.is_linear, strict=True)
+            slopes = [e.score(sums, own, not linear) for e, sums, own, linear in parts]
+            gradient = model.pack(found.mass / theta[..., 0], slopes).ravel() @ self.moves
+            self._last = u.tobytes(), np.fmax(found.objective[0] * self.n / weight, -1e30), gradient
+        return self._last[1:]

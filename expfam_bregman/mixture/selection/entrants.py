@@ -155,13 +155,11 @@ class Entrant:
     def judged(self, outcome: Outcome, thorough: bool) -> Entry:
         model, fit = self.data.model, outcome.fit
         n, (k, _) = model.survey.n_observations, fit.theta[0].shape
-        charge = n * (fit.log_likelihood - Judge(model, self._single.fit).merit(fit, n))[0]
-        # The charge is what a component gains by threading a handful of rows.
         if outcome.collapsed.any():
             state = COLLAPSED
         elif fitting.defects(model, outcome):
             state = REDUNDANT
-        elif charge >= 2:
+        elif Judge(model, self._single.fit).threading(fit.theta, n)[0] >= 2:
             state = COLLAPSED
         else:
             state = SOUND if self.has_rows_for(k) else OVERFITTED
