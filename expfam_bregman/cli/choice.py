@@ -18,6 +18,7 @@ from expfam_bregman.cli.sheet import Sheet
 from expfam_bregman.cli.source import Source
 from expfam_bregman.cli.table import Table
 from expfam_bregman.cli.totals import refuse_totals
+from expfam_bregman.engine import identifiers
 from expfam_bregman.engine.identifiers import DATES, IDENTIFIERS
 
 _FREQUENCY_NAME = r"counts?|freq(uency|uencies)?|n|weights?"
@@ -161,14 +162,14 @@ def _contents(column: Column, labelled: bool, numeric: bool) -> Any:
 
 
 def _report(columns: list[Column], left_out: dict[int, str]) -> None:
-    by_reason: dict[str, list[str]] = {}
-    for j, reason in left_out.items():
-        if columns[j].sheet.names[j] or reason != "has no values":
-            by_reason.setdefault(reason, []).append(columns[j].name)
-    for reason, names in by_reason.items():
+    reasons = {
+        columns[j].name: reason
+        for j, reason in left_out.items()
+        if columns[j].sheet.names[j] or reason != "has no values"
+    }
+    for reason, sentence in identifiers.left_out(reasons, _listed).items():
         remedy = " To model it, name it in --columns." if reason in (IDENTIFIERS, DATES) else ""
-        each = "it" if len(names) == 1 else "each"
-        tell("note", f"Left out {_listed(names)}: {each} {reason}.{remedy}")
+        tell("note", sentence + remedy)
 
 
 def _listed(names: Iterable[str]) -> str:

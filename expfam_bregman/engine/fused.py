@@ -6,6 +6,7 @@ however few the columns and components are. Scores have the same layout, (compon
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from numba.extending import intrinsic
 from scipy import sparse
 
 from expfam_bregman._types import Array, Matrix
+from expfam_bregman.engine import wide
 from expfam_bregman.engine.jit import frozen, inner, kernel
 from expfam_bregman.engine.lanes import DOUBLE_WIDTH as _LINE
 from expfam_bregman.engine.lanes import HAS_AVX512, aligned, load, spread, store, take, transpose
@@ -22,6 +24,7 @@ from expfam_bregman.engine.lanes import total as added
 _NONE = -1
 _PAIR = 2 * _LINE
 _SMALL = 1 << 15  # On so few cells, a dense pass is over before SciPy has set up a sparse one.
+_WIDE = 256  # From so many columns, up to eight scores are quicker without a tile.
 _LOG_2 = 0.6931471805599453
 _LOWEST_SCORE = -600.0  # Smaller shares count as zero; their products would be slow subnormals.
 
@@ -31,30 +34,35 @@ class Features:
     """The statistic of some rows, in a form from which a tile is quick to build.
 
     Feature f is a constant, a column of ``matrix − origin`` or a product of two earlier features,
-    as ``recipe[f]`` is (none, none), (column, none) or (feature, feature).
+    as ``recipe[f]`` is (none, none), (column, none) or (feature, feature). If ``is_plain``, they
+    are one constant, the columns, and no products but the squares of leading columns.
     """
 
     matrix: Matrix
     origin: Array
     recipe: Array
+    is_plain: bool = False
 
     @classmethod
     def of(
-        cls, *matrices: Matrix | None, origin: Array | None = None, pairs: Array | None = None
+        cls, *matrices: Matrix | None, origin: Array | None = None, pairs: Array | int = 0
     ) -> "Features":
-        """A constant, the columns of the matrices side by side, and the products of ``pairs``."""
+        """A constant, the columns of the matrices side by side, and the products of ``pairs``.
+
+        A number stands for the squares of that many columns.
+        """
         matrix = side_by_side([m for m in matrices if m is not None])
         width = matrix.shape[1]
         if sparse.issparse(matrix) and matrix.shape[0] * width <= _SMALL:
             matrix = matrix.toarray()
         if not sparse.issparse(matrix):
             matrix = np.ascontiguousarray(matrix, float)
-        recipe = np.full((1 + width, 2), _NONE)
-        recipe[1:, 0] = np.arange(width)
         shift = np.zeros(width)
         if origin is not None:
             shift[: len(origin)] = origin
-        return cls(matrix, shift, recipe if pairs is None else np.vstack([recipe, pairs + 1]))
+        if isinstance(pairs, int):
+            return cls(matrix, shift, _plain_recipe(width, pairs), is_plain=True)
+        return cls(matrix, shift, np.vstack([_plain_recipe(width, 0), pairs + 1]))
 
     @classmethod
     def join(cls, parts: Sequence["Features"]) -> "Features":
@@ -77,6 +85,8 @@ class Features:
         flat = np.ascontiguousarray(coefficients).reshape(-1, len(self.recipe))
         if self.is_sparse:
             out = np.add((self.matrix @ flat[:, 1:].T).T, flat[:, :1], order="C")
+        elif self.is_plain and len(self.origin) >= _WIDE * max(len(flat) - 7, 1):
+            out = wide.scores(frozen(self.matrix), self.origin, flat)
         else:
             out = _scores(frozen(self.matrix), self.origin, self.recipe, flat)
         return out.reshape(*coefficients.shape[:-1], self.matrix.shape[0])
@@ -116,6 +126,14 @@ def winners(scores: Array) -> Array:
             best[i] = k if scores[k, i] > top[i] else best[i]
             top[i] = scores[k, i] if scores[k, i] > top[i] else top[i]
     return best
+
+
+@lru_cache(maxsize=8)
+def _plain_recipe(width: int, n_squares: int) -> Array:
+    recipe = np.full((1 + width + n_squares, 2), _NONE)
+    recipe[1 : 1 + width, 0] = np.arange(width)
+    recipe[1 + width :] = np.arange(1, 1 + n_squares)[:, None]
+    return recipe
 
 
 def side_by_side(matrices: Sequence[Matrix]) -> Matrix:

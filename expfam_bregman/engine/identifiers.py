@@ -5,7 +5,8 @@ column and for a frequency table, whose values run without repeats too.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -80,3 +81,14 @@ def _number_the_rows(words: str, values: Array, by_values: bool) -> bool:
     complete = by_values and len(values) >= 20 and np.ptp(values) == len(values) - 1
     named = _SERIAL_NAME.fullmatch(words)
     return bool(named or complete) and len(np.unique(values)) == len(values)
+
+
+def left_out(reasons: Mapping[Any, str], listing: Callable[[list[Any]], str]) -> dict[str, str]:
+    """For each reason, a sentence that names the columns which were left out for it."""
+    groups: dict[str, list[Any]] = {}
+    for name, reason in reasons.items():
+        groups.setdefault(reason, []).append(name)
+    return {
+        reason: f"Left out {listing(names)}: {'each' if len(names) > 1 else 'it'} {reason}."
+        for reason, names in groups.items()
+    }

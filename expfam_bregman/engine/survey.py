@@ -10,7 +10,8 @@ from scipy import sparse
 from expfam_bregman._types import Array, Matrix
 from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.jit import frozen, kernel
-from expfam_bregman.threads import spans
+
+_ALL_BITS = 2**63 - 1  # But for the sign.
 
 
 @dataclass(frozen=True)
@@ -59,11 +60,10 @@ class Survey:
         """
         (n, d), is_sparse = block.X.shape, sparse.issparse(block.X)
         cells = block.X.data if is_sparse else block.X.ravel()
-        if not cells.size or np.isnan(low := cells.min()):
+        low, high, fractional = _range(frozen(cells))
+        if not low <= high:  # There are gaps, or no cells.
             return cls.of(block)
-        ends = [low, cells.max(), *[0.0] * (cells.size < n * d)]
-        pieces = (cells[span] for span in spans(cells.size, 1 << 15))
-        fractional = any((np.floor(piece) != piece).any() for piece in pieces)
+        ends = [low, high, *[0.0] * (cells.size < n * d)]
         facts = np.array([n, np.nan, np.nan, min(ends), max(ends), 0, fractional, 1, 1])
         extras, table = dict.fromkeys(block.extras, np.nan), np.broadcast_to(facts, (d, 9)).T
         return cls(n, n, True, is_sparse, cells.size / (n * d), extras, *table)
@@ -131,6 +131,26 @@ class Survey:
         """The same centres and scales, for other rows with their own gaps and extras."""
         extras = {name: self.extras.get(name, 1.0) for name in other.extras}
         return replace(self, missing=other.missing, extras=extras, is_sparse=other.is_sparse)
+
+
+@kernel
+def _range(cells: Array) -> tuple[float, float, bool]:
+    """The least and the greatest cell, either of which may be NaN, and whether any is fractional.
+
+    Cells are compared as integers of the same order, since only then does the loop vectorise.
+    """
+    low, high, fractions = _ALL_BITS, -_ALL_BITS, 0
+    for p in range(len(cells)):
+        rank = _ranked(np.float64(cells[p]).view(np.int64))
+        low, high = min(low, rank), max(high, rank)
+        fractions += cells[p] > np.floor(cells[p])
+    least, most = np.int64(_ranked(low)), np.int64(_ranked(high))
+    return least.view(np.float64), most.view(np.float64), fractions > 0
+
+
+@kernel(inline="always")
+def _ranked(bits: int) -> Any:
+    return np.int64(bits ^ (bits >> 63 & _ALL_BITS))
 
 
 @kernel

@@ -166,8 +166,8 @@ class Family(ABC):
 
         The survey may be an outline, whose range and fractions are only bounds.
         """
-        seen = survey.mass > 0
-        inside = self.support.contains([survey.low[seen], survey.high[seen]]).all()
+        low, high = np.fmin.reduce(survey.low), np.fmax.reduce(survey.high)
+        inside = not low <= high or self.support.contains([low, high]).all()
         if not inside or (self.discrete and survey.fractional.any()):
             self.check_cells(block.X, names=names, first_row=block.first_row, allow_nan=True)
 

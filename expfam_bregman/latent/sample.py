@@ -1,10 +1,8 @@
 """Latent classes under KL at the rows of a sample, where the backward step is one fused pass."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, reduce
 from typing import cast
-
-import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.fused import Features
@@ -23,13 +21,8 @@ class Sample(Problem):
 
     def expect(self, multipliers: Array) -> tuple[Array, float, float]:
         table = multipliers.reshape(1, self.rows.shape[1], -1)
-        if len(self._blocks) == 1:
-            moments, log_totals = self._blocks[0][0].expect(table, self.empirical)
-        else:
-            parts = ordered_map(
-                lambda pair: pair[0].expect(table, pair[1]), self._blocks, self.n_jobs
-            )
-            moments, log_totals = (np.sum(a, axis=0) for a in zip(*parts, strict=True))
+        parts = ordered_map(lambda own: own[0].expect(table, own[1]), self._blocks, self.n_jobs)
+        moments, log_totals = reduce(lambda a, b: (a[0] + b[0], a[1] + b[1]), parts)
         return moments.ravel(), self._fixed_terms, float(log_totals[0])
 
     @cached_property
@@ -37,7 +30,7 @@ class Sample(Problem):
         h = cast(ClassFeatures, self.rows.design).h
         whole = Features.of(h)
         return [  # h has a constant already.
-            (replace(whole, matrix=h[span], recipe=whole.recipe[1:]), self.empirical[span])
+            (Features(h[span], whole.origin, whole.recipe[1:]), self.empirical[span])
             for span in spans(len(h), _BLOCK_CELLS // h.shape[1])
         ]
 

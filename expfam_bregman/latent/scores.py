@@ -24,8 +24,6 @@ def each_block(
     function: Callable[[slice], Result], shape: tuple[int, ...], n_jobs: int | None
 ) -> list[Result]:
     blocks = spans(shape[0], _BLOCK_CELLS // min(max(shape[1], 6), 32))
-    if len(blocks) == 1:
-        return [function(blocks[0])]
     return list(ordered_map(function, blocks, 1 if len(blocks) < _FEW_BLOCKS else n_jobs))
 
 

@@ -30,6 +30,27 @@ def test_fused_pass(n):
     assert_allclose(objective, logsumexp(scores, axis=1) @ w, rtol=1e-13)
 
 
+@pytest.mark.parametrize(("n", "d"), [(0, 300), (1, 256), (7, 1025), (10, 1536)])
+@pytest.mark.parametrize("share", [0, 0.5, 1])
+def test_scores_of_long_rows(n, d, share):
+    rng, n_squares = np.random.default_rng(d), int(share * d)
+    X, origin = rng.normal(size=(n, d)), rng.normal(size=d)
+    T = np.c_[np.ones(n), X - origin, (X - origin)[:, :n_squares] ** 2]
+    coefficients = rng.normal(size=(1, 3, T.shape[1]))
+    scores = Features.of(X, origin=origin, pairs=n_squares).scores(coefficients)
+    assert_allclose(scores, coefficients @ T.T, atol=1e-11)
+
+
+@pytest.mark.parametrize("odd", [-np.inf, -3.5, -0.0, 1e-310, 7e300, np.inf, np.nan, -np.nan])
+def test_an_outline_finds_one_odd_cell(odd):
+    X = np.ones((9, 11))
+    X[4, 6] = odd
+    outline = Survey.outline(Block(X))
+    assert (outline.low.min(), outline.high.max()) == (np.nanmin(X), np.nanmax(X))
+    assert outline.has_gaps == np.isnan(odd)
+    assert outline.fractional.any() == (odd > np.floor(odd))
+
+
 @pytest.mark.parametrize(("n", "d", "k"), [(0, 3, 2), (33, 12, 1), (450, 37, 7), (70, 2100, 6)])
 def test_fused_pass_on_wide_rows(n, d, k):
     rng = np.random.default_rng(d)

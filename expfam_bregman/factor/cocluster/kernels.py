@@ -87,17 +87,21 @@ def shake(
             move(problem.axes[a], trial[a], trial[1 - a], labels)
         run = descend(problem, trial, tol, max_iter)
         for _ in range(max_iter):
-            is_back = abs(run[0][-1] - least) <= _SAME * abs(run[0][-1])
-            if is_back or not _exchanged(problem, trial, run[0][-1] < least):
+            if _is_same(run[0][-1], least) or not _exchanged(problem, trial, run[0][-1] < least):
                 break
             run = descend(problem, trial, tol, max_iter)
-        returns = returns + 1 if abs(run[0][-1] - least) <= _SAME * abs(run[0][-1]) else 0
+        returns = returns + 1 if _is_same(run[0][-1], least) else 0
         if run[0][-1] < least:
             result, least = run, run[0][-1]
             _copy(trial, best)
         if returns == _RETURNS:
             break
     return result
+
+
+@inner
+def _is_same(objective: float, other: float) -> bool:
+    return abs(objective - other) <= _SAME * abs(objective)
 
 
 @inner
@@ -343,10 +347,12 @@ def fill_empty(labels: Array, losses: Array, kinds: Array, count: int) -> Array:
         empty, worst = 0, -1
         while empty < count and some_kind[empty] >= 0:
             empty += 1
+        if empty == count:
+            break
         for i, c in enumerate(labels):
             if kinds[i] >= 0 and is_mixed[c] and (worst < 0 or losses[i] > losses[worst]):
                 worst = i
-        if empty == count or worst < 0:
+        if worst < 0:
             break
         kind, donor = kinds[worst], labels[worst]
         sources[empty] = sources[donor]

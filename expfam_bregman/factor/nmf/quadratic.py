@@ -3,7 +3,7 @@
 import numpy as np
 
 from expfam_bregman._types import Array
-from expfam_bregman.engine.jit import kernel
+from expfam_bregman.engine.jit import inner, kernel
 from expfam_bregman.engine.lanes import borrowed
 
 # This share of the diagonal is added to it, which settles directions that the data leave open.
@@ -23,7 +23,7 @@ def bounded_steps(hessians: Array, gradients: Array, room: Array, steps: Array) 
     _bounded_steps(hessians, gradients, room, steps, work)
 
 
-@kernel
+@inner
 def _bounded_steps(
     hessians: Array, gradients: Array, room: Array, steps: Array, work: tuple[Array, ...]
 ) -> None:

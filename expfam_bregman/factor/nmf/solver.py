@@ -91,8 +91,6 @@ class Side:
         return self._joined(lambda part: _retried(loss, part[1], codes[part[0]], anchors)), anchors
 
     def _joined(self, function: Callable[[tuple[slice, Block]], Array]) -> Array:
-        if len(self.blocks) == 1:
-            return function(self.blocks[0])
         return np.concatenate(list(ordered_map(function, self.blocks, self.n_jobs)))
 
 

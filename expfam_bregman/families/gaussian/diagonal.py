@@ -76,7 +76,7 @@ class DiagonalEmission(Emission):
     def features(self, block: Block) -> Features:
         if self.stays_sparse:
             return Features.of(block.X, block.X.power(2))
-        X, squares = block.dense, np.arange(len(self.survey)).repeat(2).reshape(-1, 2)
+        X, squares = block.dense, len(self.survey)
         if not self.n_multipliers:
             return Features.of(X, origin=self.origin, pairs=squares)
         seen = ~np.isnan(X)

@@ -1,8 +1,6 @@
 """What a finished contest has to tell: its table, its warnings and its remarks."""
 
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -46,16 +44,6 @@ def table(contest: Contest, places: list[Place], held_out: Array | None) -> pd.D
     if held_out is not None:
         frame["held_out"], frame["held_out_se"] = held_out.sum(axis=1), paired_errors(held_out, 0)
     return frame
-
-
-def left_out(reasons: Mapping[Any, str]) -> list[str]:
-    groups: dict[str, list[Any]] = {}
-    for name, reason in reasons.items():
-        groups.setdefault(reason, []).append(name)
-    return [
-        f"Left out {listing(names)}: {'each' if len(names) > 1 else 'it'} {reason}."
-        for reason, names in groups.items()
-    ]
 
 
 def edge(contest: Contest, winner: Place) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 from expfam_bregman._types import Seed
 from expfam_bregman.engine.checkpoint import Checkpoint
 from expfam_bregman.engine.checks import check_choice, check_count
+from expfam_bregman.engine.identifiers import left_out
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.engine.tables import for_many_fits, peek
 from expfam_bregman.families import registry
@@ -21,7 +22,7 @@ from expfam_bregman.mixture.selection.contest import Contest, Place
 from expfam_bregman.mixture.selection.entrants import COLLAPSED, Rules
 from expfam_bregman.mixture.selection.held_out import cross_validate, ranked
 from expfam_bregman.mixture.selection.jobs import Watch
-from expfam_bregman.mixture.selection.result import Selection
+from expfam_bregman.mixture.selection.result import Selection, listing
 from expfam_bregman.mixture.selection.variables import examine
 from expfam_bregman.threads import serial_blas
 
@@ -117,7 +118,7 @@ def select(
     winner, k = places[0]
     variables, chosen = menu.variables, winner.candidate.by_column
     edge = account.edge(contest, places[0])
-    alerts = account.left_out(variables.left_out) + edge
+    alerts = [*left_out(variables.left_out, listing).values(), *edge]
     for alert in alerts:
         warnings.warn(alert, SelectionWarning, stacklevel=2)
     fitting.warn_defects(winner.data.model, winner.entries[k].outcome)
