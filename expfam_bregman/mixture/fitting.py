@@ -118,14 +118,17 @@ def fit(data: Data, init: Any, settings: Settings, rng: np.random.Generator) -> 
     if init is None:
         return search.run()
     theta, is_whole = _given(model, init if isinstance(init, Mapping) else {"means": init}, k)
-    return search.finish(theta if is_whole else Ground(search.pool, rng).starts.around(theta))
+    if not is_whole:
+        theta = Ground(search.pool, search.judge, rng).starts.around(theta)
+    return search.finish(theta)
 
 
 def distinct_rows(rows: Block) -> int:
     if not sparse.issparse(rows.X):
         return len(rows)
-    fingerprints = rows.X @ np.random.default_rng(0).random(rows.X.shape[1])
-    return len(np.unique(fingerprints))
+    X, probes = rows.X.copy(), np.random.default_rng(0).random(rows.X.shape[1])
+    X.data[np.isnan(X.data)] = -np.pi  # Any value that cells do not take serves for a gap.
+    return len(np.unique(X @ probes))
 
 
 def _given(model: Model, init: Mapping[str, Any], k: int) -> tuple[Array, bool]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.fused import share_out
+from expfam_bregman.mixture.merit import Judge
 from expfam_bregman.mixture.moves import Moves
 from expfam_bregman.mixture.race import Arena, Standings
 from expfam_bregman.mixture.starts import Starts
@@ -17,9 +18,9 @@ _ALIKE = 2.0  # A standard error of the difference between two total log-likelih
 class Ground:
     """An arena on a block, with the means to make starts there."""
 
-    def __init__(self, arena: Arena, rng: np.random.Generator) -> None:
+    def __init__(self, arena: Arena, judge: Judge, rng: np.random.Generator) -> None:
         assert isinstance(arena.rows, Block)
-        self.arena = arena
+        self.arena, self.judge = arena, judge
         self.starts = Starts(arena.model, arena.rows, arena.settings.k, arena.pull, rng)
         self._moves: Moves | None = None
 
@@ -31,7 +32,7 @@ class Ground:
     def moves(self, standings: Standings) -> Moves:
         """Those from the leader."""
         if self._moves is None or not np.array_equal(self._moves.theta, standings.theta[0]):
-            self._moves = Moves(self.arena, self.starts, standings.theta[0].copy())
+            self._moves = Moves(self.arena, self.starts, self.judge, standings.theta[0].copy())
         return self._moves
 
     def rivals(self, standings: Standings) -> Standings:

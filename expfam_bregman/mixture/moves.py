@@ -9,6 +9,7 @@ from expfam_bregman.engine.fused import share_out
 from expfam_bregman.engine.seeding import draw
 from expfam_bregman.mixture.crossfit import Folds
 from expfam_bregman.mixture.geometry import nearest
+from expfam_bregman.mixture.merit import Judge
 from expfam_bregman.mixture.race import Arena
 from expfam_bregman.mixture.starts import Starts
 
@@ -22,8 +23,8 @@ class Moves:
     component gains from noise alone.
     """
 
-    def __init__(self, arena: Arena, starts: Starts, theta: Array) -> None:
-        self.arena, self.starts, self.theta = arena, starts, theta
+    def __init__(self, arena: Arena, starts: Starts, judge: Judge, theta: Array) -> None:
+        self.arena, self.starts, self.judge, self.theta = arena, starts, judge, theta
         self.chance = (3 + arena.model.n_parameters(2) - arena.model.n_parameters(1)) / arena.n
         self.geometry, self.rng = (
             starts.reduced if starts.is_sticky else starts.geometry,
@@ -66,10 +67,13 @@ class Moves:
     def _split(self, cuts: Array) -> tuple[Array, Array]:
         """Climb with every component in two, and credit each with the gain on its rows."""
         doubled = (cuts * self.memberships[:, None]).reshape(len(cuts), -1, len(self.w))
-        shares, densities = self._shared(
-            self.starts.scores(self._climbed(self.starts.fitted(doubled)))
-        )
-        gains = np.nan_to_num(densities - self.densities) * self.w @ self.memberships.T
+        theta = self._climbed(self.starts.fitted(doubled))
+        shares, densities = self._shared(self.starts.scores(theta))
+        # A half that has shrunk onto a row or two gains most of all, and leads nowhere.
+        spikes = self.judge.collapsed(theta).any(axis=-1)
+        on_spikes = np.vecdot(spikes[..., None], shares, axis=1) > 0.5
+        gains = np.nan_to_num(densities - self.densities) * ~on_spikes * self.w @ self.memberships.T
+        gains[spikes[:, ::2] | spikes[:, 1::2]] = 0.0
         return gains, shares[:, 1::2] / (shares[:, ::2] + shares[:, 1::2] + 1e-300)
 
     def _climbed(self, theta: Array) -> Array:
@@ -106,16 +110,52 @@ class Moves:
             halves = nearest(geometry.from_means(halves * members[:, None]))
         return halves
 
+    @cached_property
+    def mergers(self) -> tuple[Array, Array]:
+        """For each component the one that would take most of its rows, and the loss if it did."""
+        k, own = len(self.theta), self.memberships
+        others = np.where(own > 0.5, -np.inf, self.scores)
+        overlaps = (own * self.w) @ self._shared(others)[0][0].T
+        partners = (np.nan_to_num(overlaps) - 2 * np.eye(k)).argmax(axis=1)
+        joint = self.starts.fitted((own + own[partners])[None])
+        joint[0, :, 0] = self.theta[:, 0] + self.theta[partners, 0]
+        ratios = np.exp(np.minimum(self.starts.scores(joint)[0] - self.densities, 600))
+        ratios += np.maximum(1 - own - own[partners], 1e-16)
+        return partners, np.fmin(-np.log(ratios) @ self.w, self.losses)
+
     def best(self, count: int) -> Array:
-        """Starts for the most promising pairs of a component to remove and one to split."""
-        k, (gains, halves) = len(self.theta), self.splits
+        """Starts for the most promising pairs of a component to remove and one to split.
+
+        If several pairs would pay, the first start makes all those moves.
+        """
+        k, (gains, halves), (_, losses) = len(self.theta), self.splits, self.mergers
         # A few rows are easily fitted more tightly, which is no reason to split them.
         gains = gains - 2 * self.chance * (self.theta[:, 0] < 0.2 / k)
-        # By rank, since a loss that is measured without refitting is far too large.
-        places = 1.01 * self.losses.argsort().argsort()[:, None] + (-gains).argsort().argsort()
+        # By rank, since a loss that is measured with little refitting is too large.
+        places = 1.01 * losses.argsort().argsort()[:, None] + (-gains).argsort().argsort()
         pairs = np.argsort(places + 3 * k * np.eye(k), axis=None, kind="stable")
         removed, hosts = np.divmod(pairs[: min(count, k * (k - 1))], k)
-        return self._moved(removed, halves[hosts])
+        if len((paying := self._paying(gains))[0]) < 2:
+            return self._moved(removed, halves[hosts])
+        rest = self._shared(np.delete(self.scores, paying[0], axis=1))[0][0]
+        taken = halves[paying[1]]
+        together = np.concatenate([rest * np.maximum(1 - taken.sum(axis=0), 0), taken])
+        singly = self._moved(removed[: max(count - 1, 1)], halves[hosts[: max(count - 1, 1)]])
+        return np.concatenate([self.starts.fitted(together[None]), singly])[:count]
+
+    def _paying(self, gains: Array) -> tuple[list[int], list[int]]:
+        """Components to remove and to split, in pairs that pay and do not bear on each other."""
+        (partners, losses), removed, hosts = self.mergers, list[int](), list[int]()
+        by_gain = np.argsort(-gains).tolist()
+        for c in np.argsort(losses).tolist():
+            busy = {*removed, *hosts, *partners[removed].tolist()}
+            if busy.isdisjoint({c, partners[c]}):
+                host = next((h for h in by_gain if h not in {c, partners[c], *busy}), None)
+                if host is None or gains[host] <= losses[c]:
+                    break
+                removed.append(c)
+                hosts.append(host)
+        return removed, hosts
 
     def random(self, count: int) -> Array:
         """Starts in which any component takes half of any other, or the rows around an outlier."""

@@ -66,7 +66,10 @@ class Search:
 
     def _standings(self) -> Standings:
         """Search the fewest rows that may do, and take whatever they leave open to more."""
-        pool, size = Ground(self.pool, self.rng), sample_size(self.model, self.settings.k)
+        pool, size = (
+            Ground(self.pool, self.judge, self.rng),
+            sample_size(self.model, self.settings.k),
+        )
         if len(pool.starts.rows.w) <= 1.5 * size:
             standings = self._explore(pool)
         else:
@@ -85,7 +88,7 @@ class Search:
 
     def _scout(self, rows: Block) -> tuple[Standings, bool]:
         """The optima that a sample leaves in the running, and whether its best wants no moves."""
-        sample = Ground(Arena(self.model, rows, False, self.settings), self.rng)
+        sample = Ground(Arena(self.model, rows, False, self.settings), self.judge, self.rng)
         standings = sample.rivals(self._explore(sample))
         return standings, bool(self.settings.n_init) or sample.moves(standings).is_sound
 
