@@ -1,6 +1,5 @@
 """The distinct counts of each column, so that dear functions are evaluated once for each."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,8 +11,6 @@ from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.jit import kernel
 
 _SHARED = 1 << 14  # Larger counts seldom repeat, and each cell gets an entry of its own.
-_TERMS = 1 << 18
-_FEW = 32  # Entries for each column.
 
 
 class Distinct:
@@ -79,13 +76,6 @@ class CountBlock(Block):
     @cached_property
     def distinct(self) -> Distinct:
         return Distinct(self.X)
-
-    def affordable(self, n_scores: int) -> Iterator["CountBlock"]:
-        """The block, in pieces if ``n_scores`` numbers for each entry would be a large array."""
-        # A short piece repeats the entries of the others, so it would save little and cost much.
-        n_pieces = (len(self.distinct.counts) - _FEW * self.X.shape[1]) * n_scores // _TERMS
-        n_rows = max(len(self) // max(n_pieces, 1), _FEW)
-        return map(self.of, self.pieces(n_rows) if n_pieces > 1 else [self])
 
 
 @kernel

@@ -63,6 +63,7 @@ class Emission(ABC):
     # Whether the parameters bear on each other, so that ``units`` do not tell their information,
     # and a point between two valid ones may break a floor.
     is_coupled = False
+    block_rows = 256  # A pass over fewer rows at a time would waste work.
 
     def __init__(self, survey: Survey) -> None:
         self.survey = survey

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,12 @@ from expfam_bregman.families.distinct import CountBlock
 from expfam_bregman.families.emission import Emission, Parameters, Unknown, View
 from expfam_bregman.families.natural import NaturalEmission
 from expfam_bregman.families.poisson import CountFamily
-from expfam_bregman.families.special import factorial_gap, on_counts, polygamma_gaps
+from expfam_bregman.families.special import factorial_gap, log_factorial, on_counts, polygamma_gaps
+from expfam_bregman.threads import spans
 
 # A component whose variance exceeds its mean by this share is a Poisson.
 _LEAST_EXCESS = 1e-9
+_TERMS = 1 << 15  # Temporaries of this many entries stay in the cache.
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,7 @@ class _Emission(NaturalEmission):
     """
 
     family: NegativeBinomial
+    block_rows = 1024  # The more rows a block has, the more often its counts repeat.
 
     @property
     def is_linear(self) -> bool:
@@ -137,32 +141,43 @@ class _Emission(NaturalEmission):
             rate = parameters["means"][..., j, None]
             yield rows, x[rows], exposure[rows], rate, sizes[..., j, None]
 
+    def _batches(self, block: CountBlock, parameters: Parameters) -> Iterator[tuple[slice, Any]]:
+        """A few components at a time, since each has a term for every entry of the table."""
+        flat = {name: a.reshape(-1, len(self.survey)) for name, a in parameters.items()}
+        for batch in spans(len(flat["means"]), _TERMS // len(block.distinct.counts)):
+            yield batch, {name: a[batch] for name, a in flat.items()}
+
     def log_density(self, block: Block, parameters: Parameters) -> Array:
-        pieces = CountBlock.of(block).affordable(parameters["means"][..., 0].size)
-        return np.concatenate([self._log_density(piece, parameters) for piece in pieces], axis=-1)
+        block = CountBlock.of(block)
+        out = [self._log_density(block, own) for _, own in self._batches(block, parameters)]
+        return np.concatenate(out).reshape(*parameters["means"].shape[:-1], len(block))
 
     def _log_density(self, block: CountBlock, parameters: Parameters) -> Array:
-        table, sizes = block.distinct, self._sizes(parameters)
-        x, size, mean = table.counts, table.spread(sizes), table.spread(parameters["means"])
-        terms = _log_rising(x, size) - table.spread(factorial_gap(sizes))
+        table, means, sizes = block.distinct, parameters["means"], self._sizes(parameters)
+        x, size, is_exposed = table.counts, table.spread(sizes), "exposure" in block.extras
         # The plain form is quicker, but its terms cancel at large counts.
         if plain := x.max() < 1e4:
-            terms -= size * BoseEntropy().value(x / size)
-        if "exposure" not in block.extras:
-            return table.row_sums(terms - _misfit(x, mean, size, plain))
+            slopes, offsets = np.log(sizes), factorial_gap(sizes)
+            if not is_exposed:
+                slopes -= np.log1p(sizes / means)
+                offsets += sizes * np.log1p(means / sizes)
+            terms = factorial_gap(total := x + size) + (total - 1) * np.log1p(x / size)
+            terms += x * table.spread(slopes) - table.spread(offsets)
+            terms -= log_factorial(x) + x
+        else:
+            terms = _log_rising(x, size) - table.spread(factorial_gap(sizes))
+            terms -= 0.0 if is_exposed else _misfit(x, table.spread(means), size, plain)
         out = table.row_sums(terms)
-        for rows, x, exposure, rate, size in self._exposed(block, parameters):
+        for rows, x, exposure, rate, size in self._exposed(block, parameters) if is_exposed else ():
             out[..., rows] -= _misfit(x, rate * exposure, size, plain)
         return out
 
     def moments(self, block: Block, shares: Array, parameters: Parameters) -> Array:
         if self.is_linear:
             return super().moments(block, shares, parameters)
-        sums, end = [], 0
-        for piece in CountBlock.of(block).affordable(parameters["means"][..., 0].size):
-            own = shares[..., slice(end, end := end + len(piece))]
-            sums.append(self._moments(piece, own, parameters))
-        return np.sum(sums, axis=0)
+        block, flat = CountBlock.of(block), shares.reshape(prod(shares.shape[:-1]), len(block))
+        sums = [self._moments(block, flat[at], own) for at, own in self._batches(block, parameters)]
+        return np.concatenate(sums).reshape(*shares.shape[:-1], -1)
 
     def _moments(self, block: CountBlock, shares: Array, parameters: Parameters) -> Array:
         table, sizes = block.distinct, self._sizes(parameters)

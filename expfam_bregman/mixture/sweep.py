@@ -157,7 +157,8 @@ class Sweep:
     @classmethod
     def of(cls, model: Model, block: Block, n_scores: int, n_jobs: int | None) -> "Sweep":
         """On rows in memory, split so that each part is worth a thread for ``n_scores`` a row."""
-        n_rows = max(256, int(3e5 / (n_scores * row_cost(model))))
+        least = max(emission.block_rows for emission in model.emissions)
+        n_rows = max(least, int(3e5 / (n_scores * row_cost(model))))
         return cls(model, Source.of(block, n_rows, n_jobs))
 
     @np.errstate(all="ignore")
