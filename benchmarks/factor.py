@@ -80,13 +80,14 @@ def race(name, X, beta, rank):
 
     fit(max_iter=1)
     whole, model = best_time(fit, budget=1.0)
-    reached, goal = ["not reached", ""], goal * (1 + 1e-7)
-    longer = model if model.objective_ <= goal else fit(tol=1e-8, max_iter=300)
+    goal *= 1 + 1e-7
+    ours, single = whole if model.objective_ <= goal else np.inf, fit(n_init=1)
+    longer = single if single.objective_ <= goal else fit(n_init=1, tol=1e-8, max_iter=300)
     if longer.objective_ <= goal:
         limits = range(1, np.count_nonzero(longer.history_ > goal) + 1)
         first = bisect_left(limits, True, key=lambda n: fit(tol=0, max_iter=n).objective_ <= goal)
-        ours = best_time(partial(fit, tol=0, max_iter=first + 1))[0]
-        reached = [f"{ours:.3f}", f"{theirs / ours:.1f}×"]
+        ours = min(ours, best_time(partial(fit, tol=0, max_iter=first + 1))[0])
+    reached = [f"{ours:.3f}", f"{theirs / ours:.1f}×"] if ours < np.inf else ["not reached", ""]
     ends = [f"{whole:.3f}", f"{model.objective_:.7g}"]
     return [name, beta, rank, f"{theirs:.3f}", f"{goal:.7g}", *reached, *ends]
 

@@ -70,8 +70,8 @@ class Moves:
         theta = self._climbed(self.starts.fitted(doubled))
         shares, densities = self._shared(self.starts.scores(theta))
         # A half that has shrunk onto a row or two gains most of all, and leads nowhere.
-        spikes = self.judge.collapsed(theta).any(axis=-1)
-        on_spikes = np.vecdot(spikes[..., None], shares, axis=1) > 0.5
+        spikes = np.asarray(self.judge.collapsed(theta).any(axis=-1))
+        on_spikes = (spikes[:, None] @ shares)[:, 0] > 0.5
         gains = np.nan_to_num(densities - self.densities) * ~on_spikes * self.w @ self.memberships.T
         gains[spikes[:, ::2] | spikes[:, 1::2]] = 0.0
         return gains, shares[:, 1::2] / (shares[:, ::2] + shares[:, 1::2] + 1e-300)

@@ -5,6 +5,7 @@ import pytest
 from scipy import optimize, sparse
 from sklearn.decomposition import NMF
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics.pairwise import cosine_similarity
 
 import expfam_bregman as eb
 from expfam_bregman.factor.inputs import entrywise_divergence, split_missing
@@ -192,3 +193,23 @@ def test_the_nearest_anchor_has_the_least_divergence(name, losses):
     generator = entrywise_divergence(divergence, "NMF").separable("NMF")
     found = Loss(generator, basis, Penalty()).nearest(Block(*split_missing(X)), anchors)
     np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("divergence", ["kl", "squared"])
+@pytest.mark.parametrize("seed", range(3))
+def test_many_planted_topics_are_all_found(divergence, seed):
+    rng, k = np.random.default_rng(seed), 30
+    topics = rng.dirichlet(np.full(400, 0.02), k)
+    X = sparse.csr_array(1.0 * rng.poisson(200 * rng.dirichlet(np.full(k, 0.002), 700) @ topics))
+    found = eb.BregmanNMF(k, divergence, random_state=seed).fit(X).components_
+    assert cosine_similarity(topics, found).max(axis=1).min() > 0.99
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("shape", [(1, 12), (12, 1), (5, 6), (40, 30)])
+@pytest.mark.parametrize("unit", [1e-90, 1.0, 1e90])
+def test_the_second_start_never_harms(shape, unit):
+    X = unit * np.pad(np.random.default_rng(0).poisson(4.0, shape), (0, 1))
+    one, both = (eb.BregmanNMF(9, n_init=n, random_state=0).fit(X) for n in (1, "auto"))
+    assert both.history_[-1] <= one.history_[-1]
+    assert np.isfinite(both.components_).all()

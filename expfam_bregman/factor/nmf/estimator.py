@@ -14,7 +14,7 @@ from expfam_bregman.convex.interval import NON_NEGATIVE, REALS
 from expfam_bregman.convex.legendre import Separable
 from expfam_bregman.convex.standard import standard_form
 from expfam_bregman.engine.checks import as_generator, check_choice, check_count, check_number
-from expfam_bregman.engine.driver import Run, iterate, restart, warn_unconverged
+from expfam_bregman.engine.driver import Run, Stop, iterate, restart, warn_unconverged
 from expfam_bregman.engine.product import mapped
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.factor import inputs
@@ -22,10 +22,11 @@ from expfam_bregman.factor.nmf import start
 from expfam_bregman.factor.nmf.blocks import split
 from expfam_bregman.factor.nmf.losses import Penalty
 from expfam_bregman.factor.nmf.shortcuts import ItakuraSaitoLoss, choose_loss
-from expfam_bregman.factor.nmf.solver import Alternation, Factors, Side, levelled_off
+from expfam_bregman.factor.nmf.solver import Alternation, Factors, Side, levelled_off, unless_behind
 from expfam_bregman.threads import serial_blas
 
 _RANDOM_STARTS = 4
+_MANY, _CLUSTERS = 8, "clusters"  # From this rank on, the SVD start has that rival.
 _TOL = 1e-4
 # At that tolerance the factors may still be a few percent from their limit, so a fit goes on while
 # it is cheap: for this many entries × components × iterations, which is under a second.
@@ -51,7 +52,8 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         objective, and each entry of H the same with n for d.
     n_init : int or "auto"
         The number of starts; those after the first are random. "auto" is 4 for ``init="random"``
-        and otherwise 1.
+        and otherwise 1. From rank 8 on, "svd" gets one more from clusters of the rows, unless this
+        is 1.
     init : "svd", "random" or a pair (W, H)
         "svd" starts from the leading singular vectors. On a long matrix, both kinds of start are
         first fitted to a sample of the rows.
@@ -211,13 +213,18 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         cheap = min(_CHEAP_WORK // solver.rows.work(self.n_components), self.max_iter // 3)
         stop = levelled_off(_TOL, cheap) if self.tol == "auto" else levelled_off(float(self.tol))
 
-        def solve(job: tuple[Any, np.random.Generator]) -> Run[Factors]:
+        def solve(job: tuple[Any, np.random.Generator], stop: Stop = stop) -> Run[Factors]:
             state = solver.start(*self._start(*job, margins, solver))
             if not np.isfinite(state.objective):
                 raise ValueError("The divergence is not finite at the starting factors.")
             return iterate(solver.step, state, stop=stop, max_iter=self.max_iter, progress=progress)
 
-        return restart(solve, zip(inits, rng.spawn(len(inits)), strict=True), n_jobs=self.n_jobs)[0]
+        best, _ = restart(solve, zip(inits, rng.spawn(len(inits)), strict=True), n_jobs=self.n_jobs)
+        is_open = self.n_init != 1 and isinstance(inits[0], str) and inits[0] == "svd"
+        if is_open and best.converged and self.n_components >= _MANY and margins.mean > 0:
+            rival = solve((_CLUSTERS, rng), unless_behind(best.state.objective, stop))
+            return min(best, rival, key=lambda run: run.state.objective)
+        return best
 
     def _side(
         self, X: Matrix, missing: Matrix | None, generator: Separable, penalty: Penalty
@@ -251,6 +258,8 @@ class BregmanNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             return _given_start(init, margins.X.shape, k)
         if init == "random":
             factors = start.random_start(margins, k, rng)
+        elif init == _CLUSTERS:
+            factors = start.clustered_start(margins, k, rng)
         else:
             products = solver.rows.times, solver.columns.times
             if margins.amended or solver.rows.kind.cost > 1:

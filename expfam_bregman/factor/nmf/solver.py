@@ -191,3 +191,15 @@ def levelled_off(tol: float, fussy_until: int = 0) -> Stop:
         return history[-1 - _WINDOW] - history[-1] <= bar * max(history[-1], tol * history[0])
 
     return stop
+
+
+def unless_behind(record: float, stop: Stop) -> Stop:
+    """Also stop a run that, at its present pace, would not reach the ``record`` for long."""
+
+    def either(state: Factors, history: Sequence[float]) -> bool:
+        is_behind = (
+            len(history) > 3 and history[-1] - _WINDOW * (history[-3] - history[-1]) > record
+        )
+        return is_behind or stop(state, history)
+
+    return either

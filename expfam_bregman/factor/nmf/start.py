@@ -5,12 +5,16 @@ from typing import Self
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import qr
 
 from expfam_bregman._types import Array, Matrix
+from expfam_bregman.engine.centres import nearest_centre, rough_centres
 from expfam_bregman.engine.spectral import Product, leading_triplets
 from expfam_bregman.factor.inputs import stored, with_entries
 
 _BLEND = 0.1  # The share of a spectral start that is random, so that no entry starts at zero.
+_COMMON = 3.0  # Columns are scaled as if they had this many times the mean count more.
+_CLUSTERED = 4000  # The rows from which centres are found.
 # A sample has this many rows, and this many entries in an average column for each component.
 _SAMPLE, _SAMPLE_FOR_COLUMN = 30_000, 1000
 
@@ -101,6 +105,34 @@ def spectral_start(
         factor *= _BLEND
         factor[:, : len(s)] += np.maximum(vectors * ((1 - _BLEND) * sizes / norm), 0.0)
     return left, right
+
+
+def clustered_start(margins: Margins, k: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """The most extreme of some clusters of the rows' proportions, blended with noise.
+
+    Of many components, the singular vectors mix some up for good. But rows that are mostly of one
+    component lie in a corner of the cloud of all rows.
+    """
+    X, (left, right) = margins.X, random_start(margins, k, rng)
+    sizes = margins.rows / margins.mean
+    a = np.sqrt(np.where(sizes > 0, sizes, np.inf))[:, None]
+    b = np.sqrt(margins.columns / margins.mean + _COMMON)[:, None] * margins.mean
+    U, s, _ = leading_triplets(
+        lambda V: X @ (V / b) / a, lambda U: X.T @ (U / a) / b, X.shape, k, rng
+    )
+    points = U * s / a
+    some = rng.permutation(len(points))[: max(_CLUSTERED, 20 * k)]
+    (centres,) = rough_centres(points[some], sizes[some] + 1e-100, 2 * k, rng, 5)
+    labels = nearest_centre(points, centres)
+    masses = np.bincount(labels, sizes, len(centres))
+    # A small cluster may be extreme only by its noise. QR picks each next corner by its residual.
+    trusted = centres.T * (masses / (masses + 0.1 * masses.mean()))
+    corners = qr(trusted, mode="r", pivoting=True)[1][:k]
+    profiles = X.T @ (1.0 * (labels[:, None] == corners)) / np.maximum(masses[corners], 1e-100)
+    shares = np.maximum(points @ np.linalg.pinv(centres[corners]), 0.0)
+    shares *= k * margins.rows[:, None] / np.maximum(shares.sum(axis=1, keepdims=True), 1e-100)
+    kept = (1 - _BLEND) / np.sqrt(k * margins.mean)
+    return _BLEND * left + kept * shares, _BLEND * right + kept * profiles
 
 
 def inside_domain(left: Array, right: Array, high: float) -> tuple[Array, Array]:
