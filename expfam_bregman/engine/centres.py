@@ -4,6 +4,7 @@ import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.jit import frozen, kernel
+from expfam_bregman.engine.nearest import euclid
 from expfam_bregman.engine.seeding import plus_plus
 from expfam_bregman.threads import spans
 
@@ -28,6 +29,15 @@ def rough_centres(
                 break
             _recentre(frozen(points), frozen(weights), labels, centres)
     return sets
+
+
+def merged_centres(points: Array, weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """Three times too many centres, merged by Ward's rule. Seeds alone miss some of many groups."""
+    spare = min(2 * count, max(len(points) - count, 0))
+    (centres,) = rough_centres(points, weights, count + spare, rng, 3)
+    masses = np.bincount(nearest_centre(points, centres), weights, len(centres))
+    euclid.merge(centres, masses, spare)
+    return centres[:count]
 
 
 def nearest_centre(points: Array, centres: Array) -> Array:

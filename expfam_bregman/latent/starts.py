@@ -4,10 +4,11 @@ import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.blocks import Block
-from expfam_bregman.engine.centres import nearest_centre, rough_centres
+from expfam_bregman.engine.centres import merged_centres, nearest_centre, rough_centres
 from expfam_bregman.engine.tally import tally
 from expfam_bregman.threads import thread_count
 
+MANY = 6  # From so many classes on, seeds often miss one.
 _SORTED = 1 << 15
 _THREADED_WORK = 200_000
 
@@ -48,7 +49,12 @@ def threads(work: int, n_jobs: int | None) -> int | None:
 def seeded_shares(
     points: Array, shares: Array, n_classes: int, rng: np.random.Generator, n_moves: int = 2
 ) -> Array:
-    """Nearly hard memberships of random centres, which move ``n_moves`` times to their means."""
+    """Nearly hard memberships of random centres, which move ``n_moves`` times to their means.
+
+    Of many centres that move, half of the sets are merged from more.
+    """
+    if n_moves and n_classes >= MANY and rng.random() < 0.5:
+        return shares_around(points, merged_centres(points, shares, n_classes, rng))
     (centres,) = rough_centres(points, shares, n_classes, rng, n_moves)
     return shares_around(points, centres)
 

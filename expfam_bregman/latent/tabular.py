@@ -11,7 +11,7 @@ import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.convex.legendre import Separable
-from expfam_bregman.engine.centres import rough_centres
+from expfam_bregman.engine.centres import merged_centres, rough_centres
 from expfam_bregman.engine.driver import Run
 from expfam_bregman.engine.progress import Progress
 from expfam_bregman.engine.spectral import principal_coordinates
@@ -32,7 +32,7 @@ from expfam_bregman.latent.model import AdditiveModel
 from expfam_bregman.latent.problem import Problem, State
 from expfam_bregman.latent.refine import Checked, Refinement, refine
 from expfam_bregman.latent.sample import Sample
-from expfam_bregman.latent.starts import moments_of_columns, shares_around, subsample
+from expfam_bregman.latent.starts import MANY, moments_of_columns, shares_around, subsample
 
 GRID_TOL = 1e-4
 _RACE_ROWS = 10_000
@@ -220,6 +220,8 @@ def fit_table(
             points = principal_coordinates(points, shares, k, rng)
         n_moves = [2 - i % 3 for i in range(n_starts) if i % 3 < 2 and len(points) >= k]
         centres = list(rough_centres(points, shares, k, rng, *n_moves)) if n_moves else []
+        if centres and k >= MANY:
+            centres[-1] = merged_centres(points, shares, k, rng)
         starts = chain(
             (shares_around(points, own) for own in centres),
             (track.random_shares(rng) for _ in range(n_starts - len(centres))),

@@ -168,3 +168,12 @@ def test_unseen_levels_and_reordered_columns_are_refused(survey):
         model.predict(table.iloc[:, ::-1])
     declared = table.astype({"town": pd.CategoricalDtype(["north", "south", "east"])})
     assert np.isfinite(fit(declared).score(table.assign(town="east")))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_many_unequal_classes_are_all_found(seed):
+    rng, k = np.random.default_rng(seed), 16
+    labels = np.repeat(np.arange(k), np.geomspace(400, 30, k).astype(int))
+    X = rng.normal(rng.normal(0, 2, (k, 24))[labels])
+    found = eb.LatentBregman(k, random_state=seed).fit(X).predict(X)
+    assert adjusted_rand_score(labels, found) > 0.999
