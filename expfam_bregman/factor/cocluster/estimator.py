@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from sklearn.base import BaseEstimator, BiclusterMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
@@ -53,13 +52,14 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
         3: of each block and row. 4: of each block and column. 5: of each block, row and column.
         6: of each row within each column cluster, and each column within each row cluster.
     n_init : int or "auto"
-        The number of starts. "auto" is 1 if ``init`` gives labels, and otherwise from 2 to 16,
+        The number of starts. "auto" is 1 if ``init`` gives labels, and otherwise from 1 to 16,
         depending on their cost.
     init : "spectral", "random" or a pair (row labels, column labels)
         "spectral" runs k-means on the leading singular vectors in the metric of the divergence.
         Some or all later starts are random. After three or more, the best is improved by dissolving
         one cluster and splitting another. Where that is cheap, some labels are also drawn anew, and
-        rows are moved one at a time.
+        rows are moved one at a time. With gaps, entry weights or another loss than KL and squared,
+        the first start is the result of this search on a stand-in that has none of those.
     max_iter : int
         The most reassignments of rows and columns in each descent, from a start or a restart.
     tol : float
@@ -154,7 +154,7 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
             if not table.overall.weight.item() > 0:
                 raise ValueError("Every entry of X is missing or has weight zero.")
             shift = 0.0
-            if generator.shift_invariant and can_scale(table) and not _has_implicit_zeros(x, e):
+            if generator.shift_invariant and can_scale(table) and not table.has_implicit_zeros:
                 shift = interior_mean(generator, table.overall)
                 table = Table(
                     generator, inputs.with_entries(x, inputs.stored(x) - shift), e, gaps, u, v
@@ -303,10 +303,6 @@ class BregmanCoclustering(BiclusterMixin, BaseEstimator):
 def _weights(weights: ArrayLike | None, size: int, name: str) -> Array:
     checked = checks.check_weights(weights, size, name)
     return np.ones(size) if checked is None else checked.copy()
-
-
-def _has_implicit_zeros(x: Matrix, e: Matrix | None) -> bool:
-    return sparse.issparse(x) and e is None
 
 
 def _given_labels(init: Any, shape: tuple[int, int]) -> list[Array]:

@@ -1,5 +1,6 @@
 """The best terms for given clusters: in closed form, by scaling, or by the forward projection."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -23,7 +24,12 @@ _DRIFT = 100
 
 
 def has_closed_form(table: Table, basis: Basis) -> bool:
-    return basis == BASES[2] or (table.is_product and can_scale(table))
+    return basis == BASES[2] or is_plain(table)
+
+
+def is_plain(table: Table) -> bool:
+    """Whether the loss is KL or squared, and there are no gaps or entry weights."""
+    return table.is_product and can_scale(table)
 
 
 def can_scale(table: Table) -> bool:
@@ -122,17 +128,32 @@ def _scale(layout: Layout, basis: Basis, terms: Terms, accuracy: float, sweeps: 
     return terms
 
 
-def _scale_rows(layout: Layout, basis: Basis, terms: Terms) -> tuple[Terms, float]:
-    """Match the means of the rows and then of the blocks. Also give the largest change."""
-    side, (k, count) = layout.rows, layout.counts
-    table, weight = side.table, side.across.weight
-    multiplies = type(table.generator) is Entropy
+def fitted_across(layout: Layout, terms: Terms) -> Callable[[Array], Sums]:
+    """From row terms, Σ w·(mean of the fit) over each row in each cluster of columns.
+
+    Under other losses than KL and squared, column terms count by their average in the cluster.
+    """
+    side, generator = layout.rows, layout.rows.table.generator
+    multiplies, weight = type(generator) is Entropy, side.across.weight
     factors = np.exp(terms.columns) if multiplies else terms.columns
-    pooled = table.weights.pooled(layout.columns.labels, count, factors, side.labels)
+    pooled = side.table.weights.pooled(
+        layout.columns.labels, layout.counts[1], factors, side.labels
+    )
 
     def fitted(rows: Array) -> Sums:
         rest = terms.blocks[side.labels] + rows
-        return Sums(pooled * np.exp(rest) if multiplies else pooled + weight * rest, weight)
+        if multiplies:
+            return Sums(pooled * np.exp(rest), weight)
+        rest += pooled / np.where(weight > 0, weight, np.inf)
+        return Sums(weight * generator.conjugate.gradient(rest), weight)
+
+    return fitted
+
+
+def _scale_rows(layout: Layout, basis: Basis, terms: Terms) -> tuple[Terms, float]:
+    """Match the means of the rows and then of the blocks. Also give the largest change."""
+    side, table, k = layout.rows, layout.rows.table, layout.counts[0]
+    fitted = fitted_across(layout, terms)
 
     def step(wanted: Sums, found: Sums) -> Array:
         with np.errstate(invalid="ignore"):

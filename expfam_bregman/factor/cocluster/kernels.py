@@ -331,6 +331,18 @@ def _own_losses(axis: Axis, rows: Clusters, widths: Array, is_kl: bool) -> Array
 
 
 @kernel
+def times_in_blocks(axis: Axis, own: Array, other: Array, count: int, factors: Array) -> Array:
+    """Σ x[i, j]·factors[own[i], j] over each cluster of columns, (n, count)."""
+    out = np.zeros((len(own), count))
+    for i in range(len(own)):
+        first, sums, row = axis.starts[i], out[i], factors[own[i]]
+        for p in range(first, axis.starts[i + 1]):
+            j = np.uint64(axis.indices[p] if axis.is_sparse else p - first)
+            sums[np.uint64(other[j])] += axis.entries[p] * row[j]
+    return out
+
+
+@kernel
 def fill_empty(labels: Array, losses: Array, kinds: Array, count: int) -> Array:
     """Give each empty cluster the worst-fitted row that another can spare, with its copies.
 

@@ -33,6 +33,11 @@ class Basis:
     def T(self) -> "Basis":
         return Basis(self.columns, self.rows, self.blocks)
 
+    @property
+    def is_pooled(self) -> bool:
+        """Whether a row's mean in a cluster of columns is fitted by its block's: bases 2 to 5."""
+        return self.blocks and self.rows != Detail.BY_CLUSTER
+
     def row_sums(self, side: Side) -> Sums:
         """The sums that go with the row terms."""
         return side.across if self.rows == Detail.BY_CLUSTER else side.table.margins

@@ -14,9 +14,9 @@ from expfam_bregman.convex.legendre import CANCELLATION
 from expfam_bregman.engine.driver import Run
 from expfam_bregman.engine.jit import frozen
 from expfam_bregman.factor.cocluster import kernels
-from expfam_bregman.factor.cocluster.fitting import EXACT, can_scale, fit_terms
+from expfam_bregman.factor.cocluster.fitting import EXACT, fit_terms, is_plain
 from expfam_bregman.factor.cocluster.kernels import Axis, Both, Clusters
-from expfam_bregman.factor.cocluster.model import Basis, Detail
+from expfam_bregman.factor.cocluster.model import Basis
 from expfam_bregman.factor.cocluster.solver import Clustering, Search, in_order
 from expfam_bregman.factor.cocluster.table import Layout, Sums, Table
 
@@ -34,8 +34,7 @@ class Sketch(NamedTuple):
 
 
 def applies(table: Table, basis: Basis) -> bool:
-    pooled = basis.blocks and basis.rows != Detail.BY_CLUSTER
-    return pooled and table.is_product and can_scale(table)
+    return basis.is_pooled and is_plain(table)
 
 
 class QuickSearch:
@@ -50,16 +49,16 @@ class QuickSearch:
             offset -= float(table.u @ values)
         rows, columns = map(_axis, tables, exact.kinds, self._own)
         is_kl = type(tables[0].generator) is Entropy
-        self._problem = kernels.Problem((rows, columns), is_kl, offset)
+        self.problem = kernels.Problem((rows, columns), is_kl, offset)
 
     def solve(
         self, labels: list[Array], near: Sketch | None, tol: float, max_iter: int
     ) -> Run[Sketch]:
         """Descend from these labels, which are cheaper to reach from a state that is ``near``."""
         both = self._blank() if near is None else _copied(near.both)
-        for a, axis in enumerate(self._problem.axes):
+        for a, axis in enumerate(self.problem.axes):
             kernels.move(axis, both[a], both[1 - a], labels[a].astype(float))
-        return self._run(both, *kernels.descend(self._problem, both, tol, max_iter))
+        return self._run(both, *kernels.descend(self.problem, both, tol, max_iter))
 
     def shake(
         self, run: Run[Sketch], budget: int, rng: np.random.Generator, tol: float, max_iter: int
@@ -68,14 +67,14 @@ class QuickSearch:
         if not budget:
             return run
         best, seeds = _copied(run.state.both), rng.integers(2**62, size=(1 + budget, 2))
-        history, converged = kernels.shake(self._problem, best, self._blank(), tol, max_iter, seeds)
+        history, converged = kernels.shake(self.problem, best, self._blank(), tol, max_iter, seeds)
         gained = len(history) and history[-1] < run.state.objective
         return self._run(best, history, converged) if gained else run
 
     def losses(self, state: Sketch, axis: int) -> Array:
         """Of each row in each cluster, less a constant for each row."""
         rows, widths = state.both[axis], state.both[1 - axis].masses
-        slopes, intercepts = kernels.planes(rows, widths, self._problem.is_kl, self._own[axis])
+        slopes, intercepts = kernels.planes(rows, widths, self.problem.is_kl, self._own[axis])
         return (intercepts[:, None] - slopes @ rows.across).T
 
     def finish(self, sketch: Sketch) -> Clustering | None:
@@ -84,7 +83,7 @@ class QuickSearch:
         blocks = Sums(rows.blocks, np.outer(rows.masses, columns.masses))
         layout, _ = in_order(exact.tables, sketch.labels, blocks, exact.basis)
         objective = self._objective(layout)
-        if objective > CANCELLATION * (self._size + abs(self._problem.offset)):
+        if objective > CANCELLATION * (self._size + abs(self.problem.offset)):
             found = Clustering(layout, fit_terms(layout, exact.basis, None, EXACT), objective)
         else:
             found = exact.start(layout)
@@ -94,7 +93,7 @@ class QuickSearch:
     def _objective(self, layout: Layout) -> float:
         sides = zip((layout.rows, layout.columns), layout.counts, strict=True)
         heights, widths = (np.bincount(side.labels, side.table.u, count) for side, count in sides)
-        _, is_kl, offset = self._problem
+        _, is_kl, offset = self.problem
         return offset - kernels.information(layout.blocks.total, heights, widths, is_kl, self._own)
 
     def _run(self, both: Both, history: Array, converged: bool) -> Run[Sketch]:

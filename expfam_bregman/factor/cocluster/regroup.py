@@ -1,18 +1,19 @@
 """A way out of a local minimum: dissolve one cluster and split another."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.driver import Run
-from expfam_bregman.factor.cocluster.start import Points
+from expfam_bregman.factor.cocluster.splits import Split
 
 Solve = Callable[[list[Array], Any], Run[Any]]  # From labels, and a state near them.
+Splits = Callable[
+    [Any], Iterator[list[Split]]
+]  # Those worth trying in a state, one or two at once.
 
-_TRIES = 2  # Proposals for each side of one clustering.
 _WORTHWHILE = 1e-4  # A smaller relative gain is kept, but starts no new round.
 
 
@@ -20,7 +21,7 @@ def regroup(
     best: Run[Any],
     losses: Callable[[Any, int], Array],
     weights: Sequence[Array],
-    points: Sequence[Points],
+    splits: Splits,
     solve: Solve,
     budget: int,
 ) -> Run[Any]:
@@ -30,13 +31,16 @@ def regroup(
     """
 
     def around(state: Any) -> Iterator[list[Array]]:
-        rows, columns = state.labels
-        by_rows, by_columns = (
-            _regrouped(state.labels[a], losses(state, a), weights[a], points[a]) for a in (0, 1)
-        )
-        for _ in range(_TRIES):
-            yield from ([labels, columns] for labels in islice(by_rows, 1))
-            yield from ([rows, labels] for labels in islice(by_columns, 1))
+        old = state.labels
+        fallbacks = [_fallbacks(old[a], losses(state, a), weights[a]) for a in (0, 1)]
+        for proposal in splits(state):
+            labels = list(old)
+            for axis, wide, half in proposal:
+                seconds, least_missed = fallbacks[axis]
+                spare = next(cluster for cluster in least_missed if cluster != wide)
+                labels[axis] = np.where(old[axis] == spare, seconds, old[axis])
+                labels[axis][half] = spare
+            yield labels
 
     proposals = around(best.state)
     for _ in range(budget):
@@ -49,29 +53,11 @@ def regroup(
     return best
 
 
-def _regrouped(labels: Array, losses: Array, weights: Array, points: Points) -> Iterator[Array]:
-    """Dissolve the cluster that is missed least, and split another, the most stretched first."""
+def _fallbacks(labels: Array, losses: Array, weights: Array) -> tuple[Array, Array]:
+    """Each row's best other cluster, and the clusters by the rise in loss if they are dissolved."""
     (n, count), others = losses.shape, losses.copy()
-    if count < 3:
-        return
     others[np.arange(n), labels] = np.inf
     with np.errstate(invalid="ignore"):
         rises = weights * (others.min(axis=1) - losses[np.arange(n), labels])
     costs = np.bincount(labels, np.where(weights > 0, rises, 0.0), count)
-    splits = [_split(points, np.flatnonzero(labels == cluster)) for cluster in range(count)]
-    for wide in np.argsort([-stretch for stretch, _ in splits], kind="stable"):
-        if (half := splits[wide][1]).size:
-            spare = next(cluster for cluster in np.argsort(costs) if cluster != wide)
-            proposal = np.where(labels == spare, others.argmin(axis=1), labels)
-            proposal[half] = spare
-            yield proposal
-
-
-def _split(points: Points, members: Array) -> tuple[float, Array]:
-    """The scatter along a cluster's longest axis, and the members on one side of its centre."""
-    x, w = points.coordinates[members], points.weights[members]
-    if np.count_nonzero(w) < 2:
-        return 0.0, members[:0]
-    x = x - w @ x / w.sum()
-    stretches, axes = np.linalg.eigh((x.T * w) @ x)
-    return stretches[-1], members[x @ axes[:, -1] > 0]
+    return others.argmin(axis=1), np.argsort(costs)

@@ -1,6 +1,7 @@
 """From many starts to one clustering: which to try, and how to improve on the best."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import cycle, islice
@@ -12,12 +13,13 @@ from expfam_bregman._types import Array
 from expfam_bregman.convex.legendre import CANCELLATION
 from expfam_bregman.engine.driver import Run, restart
 from expfam_bregman.engine.progress import Progress
-from expfam_bregman.factor.cocluster import quick, start
-from expfam_bregman.factor.cocluster.fitting import EXACT, can_scale
+from expfam_bregman.factor.cocluster import quick, splits, start
+from expfam_bregman.factor.cocluster.fitting import EXACT, can_scale, is_plain
 from expfam_bregman.factor.cocluster.model import Basis, interior_mean
 from expfam_bregman.factor.cocluster.regroup import regroup
 from expfam_bregman.factor.cocluster.scoring import Scorer, is_blank
 from expfam_bregman.factor.cocluster.solver import Clustering, Search, State
+from expfam_bregman.factor.cocluster.surrogate import surrogate
 from expfam_bregman.factor.cocluster.table import Table
 from expfam_bregman.factor.inputs import stored
 
@@ -31,6 +33,7 @@ _QUICK_STARTS, _FEW_SHAKES, _SHAKES = 16, 12, 30
 _SMALL = 10**6  # Up to this work it has all of those, and spends too long in Python for threads.
 _WITNESSES = 3  # If this many pairs of starts end at the best objective, the search is over.
 _LOPSIDED = 20  # The ratio of the sides from which random starts tend to stall.
+_MANY = 8  # From this many clusters a side, shakes leave small blocks merged.
 _POLISH = 30  # The most further iterations that the best start is given to come to rest.
 # While starts compete, their losses need fewer digits and their means are only rough.
 _ROUGH_CANCELLATION, _ROUGH_ACCURACY = 1e-9, 1e-4
@@ -79,6 +82,9 @@ class Strategy:
         """The best clustering found, in order and with exact terms."""
         if (labels := self._labels_from_sample()) is not None:
             return replace(self, init=labels, n_init=1, all_distinct=True).best()
+        return self._best_of_all_rows()
+
+    def _best_of_all_rows(self) -> Run[Clustering]:
         if self.init == "spectral":
             self.points = start.embed(self.tables, self.basis, self.counts, self.rng)
         exact = self._search(CANCELLATION, EXACT)
@@ -109,6 +115,12 @@ class Strategy:
         found = smaller.best().state
         columns, scorer = found.labels[1], self._scorer(_ROUGH_CANCELLATION, _ROUGH_ACCURACY)
         return [scorer.best_clusters(table, columns, self.basis, found.terms), columns]
+
+    def _labels_from_surrogate(self) -> list[Array]:
+        table = surrogate(self.tables[0], self.basis)
+        easier = replace(self, tables=(table, table.transposed()))
+        easier.kinds = self.kinds  # Rounding must not tell equal rows apart.
+        return easier._best_of_all_rows().state.labels
 
     def _scorer(self, cancellation: float, accuracy: float) -> Scorer:
         typical = interior_mean(self.tables[0].generator, self.tables[0].overall)
@@ -148,12 +160,14 @@ class Strategy:
         search = self._search(_ROUGH_CANCELLATION, _ROUGH_ACCURACY)
         later = ["spectral", "spectral", "random"] if self.init == "spectral" else ["random"]
         inits = self._inits(self._affordable_starts(), later)
+        if self.init == "spectral" and not is_plain(self.tables[0]):
+            inits[0] = self._labels_from_surrogate()
         jobs = zip(inits, self.rng.spawn(len(inits)), strict=True)
         best, _ = restart(
             lambda job: self._solve(search, self._labels(*job)), jobs, n_jobs=self.n_jobs
         )
         return self._polished(
-            search, self._regrouped(search, best, len(inits)) if len(inits) > 2 else best
+            search, self._regrouped(search, best, 2 * len(inits)) if len(inits) > 2 else best
         )
 
     def _solve(self, search: AnySearch, labels: list[Array], near: Any = None) -> Run[Any]:
@@ -163,7 +177,17 @@ class Strategy:
         if self.init != "spectral":
             return best
         weights, solve = [table.u for table in self.tables], partial(self._solve, search)
-        return regroup(best, search.losses, weights, self.points, solve, budget)
+        return regroup(best, search.losses, weights, partial(self._splits, search), solve, budget)
+
+    def _splits(self, search: AnySearch, state: Any) -> Iterator[list[splits.Split]]:
+        labels, counts = state.labels, self.counts
+        if isinstance(search, quick.QuickSearch) and min(counts) >= _MANY:
+            first = self.points[1].coordinates.sum(axis=1)
+            yield from splits.of_blocks(self.tables, search.problem, labels, counts, first)
+        if isinstance(search, Search) and self.basis.is_pooled:
+            sides = (state.layout, state.terms), (state.layout.T, state.terms.T)
+            yield from splits.of_clusters([splits.residuals(*s) for s in sides], labels, counts)
+        yield from splits.of_clusters(self.points, labels, counts)
 
     def _polished(self, search: AnySearch, best: Run[Any]) -> Run[Any]:
         if not best.state.moved:
@@ -184,7 +208,7 @@ class Strategy:
         cells = max(stored(table.sums).size, 1)
         if table.is_product:
             cells = math.prod(len(np.unique(t.means)) for t in self.tables)
-        return int(np.clip(_CELLS // cells, 2, _STARTS))
+        return int(np.clip(_CELLS // cells, 1, _STARTS))
 
     def _inits(self, by_default: int, later: list[str]) -> list[Any]:
         count = self.n_init or (by_default if isinstance(self.init, str) else 1)

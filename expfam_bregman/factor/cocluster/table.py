@@ -151,19 +151,20 @@ class Table:
     ) -> None:
         """``e`` is stored like ``x``. Without it e = 1 − ``gaps``, and x is zero in the gaps."""
         self.generator, self.shape, self.u, self.v = generator, x.shape, u, v
-        self.data, self._parts = x, (x, e, gaps)
+        self.data, self.parts = x, (x, e, gaps)
         if e is not None:
             self.weights = Weights(len(u), None, self._with_v(e))
         else:
             self.weights = Weights(len(u), v, None if gaps is None else self._with_v(-gaps))
         self.is_product = self.weights.own is None
+        self.has_implicit_zeros = e is None and sparse.issparse(x)
 
     def transposed(self) -> "Table":
-        x, e, gaps = (None if part is None else transposed(part) for part in self._parts)
+        x, e, gaps = (None if part is None else transposed(part) for part in self.parts)
         return Table(self.generator, x, e, gaps, self.v, self.u)
 
     def of_rows(self, rows: Array, u: Array) -> "Table":
-        x, e, gaps = (None if part is None else part[rows] for part in self._parts)
+        x, e, gaps = (None if part is None else part[rows] for part in self.parts)
         return Table(self.generator, x, e, gaps, u, self.v)
 
     @cached_property
@@ -194,8 +195,8 @@ class Table:
     @cached_property
     def potential(self) -> tuple[Array, Array]:
         """Σ w·φ(x) over each row, and the sum of the sizes of its terms."""
-        (x, e, _), ones = self._parts, np.ones(self.shape[1])
-        at_zero = self.generator.value(np.zeros(1))[0] if e is None and sparse.issparse(x) else 0.0
+        x, ones = self.data, np.ones(self.shape[1])
+        at_zero = self.generator.value(np.zeros(1))[0] if self.has_implicit_zeros else 0.0
         entries = stored(x).copy(order="K")
         for piece in np.array_split(entries.ravel(order="K"), entries.size // _PIECE + 1):
             piece[:] = self.generator.value(piece) - at_zero
@@ -233,7 +234,7 @@ class Table:
         return kinds
 
     def _weighted(self, entries: Array) -> Matrix:
-        x, e, _ = self._parts
+        x, e, _ = self.parts
         return self._with_v(with_entries(x, entries if e is None else entries * stored(e)))
 
     def _with_v(self, matrix: Matrix) -> Matrix:
