@@ -23,6 +23,7 @@ from expfam_bregman.metric.constraints import AT_LEAST, AT_MOST, EXACTLY, Constr
 from expfam_bregman.metric.logdet import LogDetMatrix
 from expfam_bregman.metric.rows import differences, distances, rows_of
 from expfam_bregman.metric.solver import Learner, Stopping, learn
+from expfam_bregman.metric.strays import is_usual
 from expfam_bregman.threads import serial_blas
 
 MAX_FEATURES = 5000
@@ -51,6 +52,7 @@ class PairLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     random_state: Seed
     verbose: bool | None
 
+    @serial_blas()
     def fit(self, X: Matrix, y: ArrayLike) -> Self:
         """Learn from class labels: draw pairs within classes to pull in and across to push apart.
 
@@ -64,9 +66,14 @@ class PairLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         # Copies of one row with different labels are ordinary data, and no map can part them.
         differ = np.concatenate([moves.any(axis=1) for moves in differences(X, pairs)])
         keep = differ | ~differ.any()
-        relations = np.where(similar | ~differ, AT_MOST, AT_LEAST)
-        return self._fit_relations(X, pairs[keep], relations[keep], self.bounds)
+        pairs, similar = pairs[keep], (similar | ~differ)[keep]
+        # To pull in one stray row, the map would flatten the columns in which it strays.
+        prior = self._prior(X, self.bounds is not None)
+        keep = ~similar | is_usual(distances(X, pairs, prior))
+        relations = np.where(similar, AT_MOST, AT_LEAST)
+        return self._fit_relations(X, pairs[keep], relations[keep], self.bounds, prior)
 
+    @serial_blas()
     def fit_pairs(
         self,
         pairs: ArrayLike,
@@ -82,7 +89,8 @@ class PairLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         """
         X, pairs = self._validate_pairs(pairs, X, reset=True)
         relations = pairing.decode(y, "y", len(pairs), _SIMILAR)
-        return self._fit_relations(X, pairs, relations, self.bounds if bounds is None else bounds)
+        bounds = self.bounds if bounds is None else bounds
+        return self._fit_relations(X, pairs, relations, bounds, self._prior(X, bounds is not None))
 
     def fit_constraints(
         self,
@@ -137,11 +145,9 @@ class PairLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def _problem(self, X: Matrix, constraints: Constraints) -> Problem:
         """How to solve for ``constraints``, which are in the coordinates of the prior."""
 
-    @serial_blas()
     def _fit_relations(
-        self, X: Matrix, pairs: Array, relations: Array, bounds: ArrayLike | None
+        self, X: Matrix, pairs: Array, relations: Array, bounds: ArrayLike | None, prior: Matrix
     ) -> Self:
-        prior = self._prior(X, bounds is not None)
         if bounds is None:
             bounds = pairing.typical_bounds(X, pairs, lambda moves: moves @ prior)
         limits = np.array(bounds, dtype=float)

@@ -11,7 +11,8 @@ from expfam_bregman.convex.multivariate import Quadratic
 from expfam_bregman.engine.checks import check_choice
 from expfam_bregman.metric.base import PairLearner, Problem, logdet_problem
 from expfam_bregman.metric.constraints import Constraints
-from expfam_bregman.metric.rows import extremes, principal_axes
+from expfam_bregman.metric.rows import principal_axes, row_blocks
+from expfam_bregman.metric.strays import usual_extremes, vary
 
 
 class ITML(PairLearner):
@@ -27,13 +28,15 @@ class ITML(PairLearner):
     prior : {"auto", "range", "identity", "covariance"} or array of shape (d, d)
         A₀. "range" weights the columns so that their ranges are equal, and "covariance" is the
         inverse covariance; both are scaled to determinant one. "auto" is "range", unless you give
-        bounds: those are in the data's units, so it is then "identity".
+        bounds: those are in the data's units, so it is then "identity". A few entries far outside
+        the rest of their column count towards neither its range nor the covariance.
     bounds : (float, float), optional
         The most squared distance for a similar pair, and the least for a dissimilar one. By
         default the 5th and 95th percentiles over distinct points, under the prior.
     n_pairs : int, optional
-        How many pairs ``fit`` draws, half within classes. Repeats are dropped. By default 40·c² for
-        c classes, but at least 2,000 and at most 20,000.
+        How many pairs ``fit`` draws, half within classes. By default 40·c² for c classes, but at
+        least 2,000 and at most 20,000. Repeats are dropped, as are pairs within a class that lie
+        far further apart than the rest.
     max_iter : int
         The most sweeps over the pairs. Above γ = 10, Newton steps may follow and count as well.
     tol : float
@@ -84,29 +87,30 @@ class ITML(PairLearner):
         check_choice(self.prior, "prior", ("auto", "identity", "range", "covariance"))
         if self.prior == "identity" or (self.prior == "auto" and has_bounds):
             return super()._prior(X, has_bounds)
-        scales, varies = _equal_ranges(X)
-        return _whitening(X, scales, varies) if self.prior == "covariance" else sparse.diags(scales)
+        low, high = usual_extremes(X)
+        varies = vary(low, high, X.dtype)  # The rounding in a constant must not be magnified.
+        scales = _equal_ranges(low, high, varies)
+        if self.prior == "covariance":
+            return _whitening(X, low, high, scales, varies)
+        return sparse.diags(scales)
 
     def _problem(self, X: Matrix, constraints: Constraints) -> Problem:
         return logdet_problem(constraints, self._checked_gamma())
 
 
-def _equal_ranges(X: Matrix) -> tuple[Array, Array]:
-    """Factors of product one that give every column the same range, and which columns vary."""
-    low, high = extremes(X)
-    # A column that varies in its last digits alone is constant: do not magnify its rounding.
-    varies = high - low > 4 * np.finfo(X.dtype).eps * np.abs(high)
+def _equal_ranges(low: Array, high: Array, varies: Array) -> Array:
+    """Factors of product one that give every column that varies the same range."""
     scales = np.ones(len(low))
     if varies.any():
         logs = np.log((high - low)[varies])
         scales[varies] = np.exp(logs.mean() - logs)
-    return scales, varies
+    return scales
 
 
-def _whitening(X: Matrix, scales: Array, varies: Array) -> Array:
+def _whitening(X: Matrix, low: Array, high: Array, scales: Array, varies: Array) -> Array:
     """A root of the inverse covariance, at determinant one. Flat directions keep their scale."""
-    mean = np.asarray(X.mean(axis=0, dtype=float)).ravel()
-    values, axes = principal_axes(X, lambda rows: (rows - mean) * scales * varies)
+    mean = sum(rows.clip(low, high).sum(axis=0) for rows in row_blocks(X)) / X.shape[0]
+    values, axes = principal_axes(X, lambda rows: (rows.clip(low, high) - mean) * scales * varies)
     if not values.size:
         return np.diag(scales)
     factors = np.exp(np.log(values).mean()) / values

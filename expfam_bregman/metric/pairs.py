@@ -11,6 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from expfam_bregman._types import Array, Matrix
 from expfam_bregman.metric.rows import differences
+from expfam_bregman.metric.strays import is_usual
 
 _BOUND_SAMPLE = 20_000
 
@@ -57,7 +58,8 @@ def typical_bounds(X: Matrix, pairs: Array, embed: Callable[[Array], Array]) -> 
         distinct = (moves[moves.any(axis=1)] for moves in differences(X, candidates))
         distances = np.concatenate([np.einsum("ij,ij->i", m, m) for m in map(embed, distinct)])
         if distances.size:
-            bounds = np.percentile(np.minimum(distances, 1e300), [5, 95])
+            distances = np.minimum(distances, 1e300)
+            bounds = np.percentile(distances[is_usual(np.sqrt(distances))], [5, 95])
             if not 1e-150 < bounds[0] <= bounds[1] < 1e150:
                 raise ValueError("The squared distances are beyond 1e±150. Rescale X.")
             return bounds

@@ -20,6 +20,15 @@ def rows_of(X: Matrix, which: Array | slice) -> Array:
     return np.asarray(X.take(which, axis=0) if by_take else X[which], dtype=float)
 
 
+def row_blocks(X: Matrix) -> Iterator[Array]:
+    return (rows_of(X, span) for span in _spans(*X.shape))
+
+
+def column_blocks(X: Matrix) -> Iterator[tuple[slice, Array]]:
+    for span in spans(X.shape[1], max(_CELLS // X.shape[0], 1)):
+        yield span, rows_of(X[:, span], slice(None))
+
+
 def difference(x: Array, y: Array) -> Array:
     """x − y, where entries that differ in their last bits alone count as equal."""
     gap = x - y
@@ -33,7 +42,7 @@ def differences(X: Matrix, pairs: Array) -> Iterator[Array]:
         yield difference(rows_of(X, pairs[span, 0]), rows_of(X, pairs[span, 1]))
 
 
-def distances(X: Matrix, pairs: Array, matrix: Array) -> Array:
+def distances(X: Matrix, pairs: Array, matrix: Matrix) -> Array:
     """The length of each pair's difference times ``matrix``."""
 
     def lengths(span: slice) -> Array:
@@ -65,10 +74,9 @@ def principal_axes(
 
     It goes through QR, since XᵀX would lose half the digits by which to judge the rank.
     """
-    n, d = X.shape
-    R = np.empty((0, d))
-    for span in _spans(n, d):
-        R = np.asarray(np.linalg.qr(np.vstack([R, prepare(rows_of(X, span))]), mode="r"))
+    R = np.empty((0, X.shape[1]))
+    for rows in row_blocks(X):
+        R = np.asarray(np.linalg.qr(np.vstack([R, prepare(rows)]), mode="r"))
     lengths = np.linalg.norm(R, axis=0)
     unit_free = np.linalg.svd(R / np.where(lengths > 0, lengths, 1.0), compute_uv=False)
     rank = np.count_nonzero(unit_free > max(1e-12, np.finfo(X.dtype).eps) * unit_free[0])
