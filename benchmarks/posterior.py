@@ -1,13 +1,15 @@
 """Our posterior beside PyMC's: ``python -m benchmarks.posterior [speed|agreement|scaling] [CASE]``.
 
-speed      effective draws a second, against a hand-written PyMC mixture under nutpie
+speed      effective draws a second, against a hand-written PyMC mixture under nutpie (--peer)
 agreement  Gibbs against NUTS, for every conjugate family
 scaling    the time of each public function, from 200 to 2 million rows
 """
 
 import argparse
+import subprocess
 import time
 import warnings
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -29,36 +31,22 @@ def simulated(name, n=1000):
     return name, rng.normal(np.array([0.0, 4, 9])[z], np.array([1.0, 1.2, 1.5])[z])[:, None]
 
 
-def plain_model(mixture, x, collapsed):
-    """What one would write by hand, with ordered means that start at the same fit."""
-    import pymc as pm
-
-    order = mixture.means_[:, 0].argsort()
-    options = {"shape": 3, "initval": mixture.means_[order, 0]}
-    ordered = pm.distributions.transforms.ordered
-    with pm.Model() as model:
-        weights = pm.Dirichlet("weights", np.full(3, 2.0), initval=mixture.weights_[order])
-        if mixture.family == "poisson":
-            means = pm.Gamma("means", 1, 1 / x.mean(), transform=ordered, **options)
-            components = pm.Poisson.dist(means)
-        else:
-            means = pm.Normal("means", x.mean(), 5 * x.std(), transform=ordered, **options)
-            components = pm.Normal.dist(means, pm.HalfNormal("sigmas", x.std(), shape=3))
-        if collapsed:
-            values, counts = np.unique(x, return_counts=True)
-            pm.Potential("y", counts @ pm.logp(pm.Mixture.dist(weights, components), values))
-        else:
-            pm.Mixture("y", weights, components, observed=x)
-    return model
+def under_nutpie(peer, mixture, x, collapsed):
+    """The seconds that sampling took, and the draws."""
+    fit = {"weights": mixture.weights_, "means": mixture.means_[:, 0]}
+    with TemporaryDirectory() as folder:
+        job = f"{folder}/job.npz"
+        np.savez(job, x=x, is_count=mixture.family_.discrete, collapsed=collapsed, **fit)
+        subprocess.run([peer, "-W", "ignore", "-m", "benchmarks.posterior_peer", job], check=True)
+        draws = dict(np.load(job))
+    return float(draws.pop("seconds")), draws
 
 
-def speed(cases):
-    import nutpie
-
+def speed(cases, peer):
     def row(name, side, seconds, posterior, ours=None):
-        names = {"weights", "means", "sigmas", "covariances"} & set(posterior.data_vars)
-        ess = min(array_stats.ess(posterior[v].to_numpy(), 0, 1).min() for v in names)
-        means = np.sort(posterior["means"].mean(("chain", "draw")).to_numpy().ravel()).round(2)
+        names = {"weights", "means", "sigmas", "covariances"} & set(posterior)
+        ess = min(array_stats.ess(np.asarray(posterior[v]), 0, 1).min() for v in names)
+        means = np.sort(np.asarray(posterior["means"]).mean(axis=(0, 1)).ravel()).round(2)
         ratio = f"{ours / (ess / seconds):.1f}×" if ours else ""
         cells = name, side, f"{seconds:.3f}", f"{ess:.0f}", f"{ess / seconds:,.0f}", ratio, means
         return ess / seconds, cells
@@ -68,15 +56,12 @@ def speed(cases):
         mixture = eb.Mixture(3, family, random_state=0).fit(X)
         bayes.sample(mixture, X, **QUIET)
         seconds, tree = best_time(lambda: bayes.sample(mixture, X, **QUIET))
-        ours, cells = row(name, "bayes.sample", seconds, tree["posterior"])
+        ours, cells = row(name, "bayes.sample", seconds, tree["posterior"].data_vars)
         yield cells
         for collapsed in [False, True][: 1 + mixture.family_.discrete]:
-            compiled = nutpie.compile_pymc_model(plain_model(mixture, X[:, 0], collapsed))
-            seconds, trace = best_time(
-                lambda model=compiled: nutpie.sample(model, chains=4, seed=0, progress_bar=False)
-            )
+            seconds, draws = under_nutpie(peer, mixture, X[:, 0], collapsed)
             side = "nutpie, frequency table" if collapsed else "nutpie, rows"
-            yield row(name, side, seconds, trace["posterior"], ours)[1]
+            yield row(name, side, seconds, draws, ours)[1]
 
     header = ["data", "sampler", "seconds", "lowest ESS", "ESS a second", "our lead", "means"]
     print_table(
@@ -164,10 +149,17 @@ def scaling(cases):
 
 
 if __name__ == "__main__":
-    jobs = {"speed": speed, "agreement": agreement, "scaling": scaling}
+    jobs = {
+        "speed": lambda cases: speed(cases, arguments.peer),
+        "agreement": agreement,
+        "scaling": scaling,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", nargs="?", choices=jobs, default="speed")
     parser.add_argument("cases", nargs="*")
+    parser.add_argument("--peer", help="a Python 3.14 with PyMC and nutpie, for speed")
     arguments = parser.parse_args()
+    if arguments.job == "speed" and arguments.peer is None:
+        parser.error("speed needs --peer")
     warnings.simplefilter("ignore")
     jobs[arguments.job](arguments.cases)

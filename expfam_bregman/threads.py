@@ -9,12 +9,10 @@ from contextlib import contextmanager
 from functools import cache
 from itertools import chain, islice, pairwise
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+lazy from joblib import cpu_count
 
 _local = threading.local()
 _lock = threading.Lock()
@@ -30,8 +28,6 @@ def _controller() -> ThreadpoolController:
 
 @cache
 def _cores() -> int:
-    from joblib import cpu_count  # Slow to import, and not needed to print a family's formulas.
-
     return cpu_count()
 
 
@@ -63,7 +59,7 @@ def spans(n_rows: int, at_most: int) -> list[slice]:
     return [slice(*ends) for ends in pairwise(n_rows * i // count for i in range(count + 1))]
 
 
-def ordered_map(
+def ordered_map[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None = None
 ) -> Iterator[Result]:
     """Like ``map``, on threads, with only a few items in flight. Nested calls run serially."""

@@ -25,6 +25,7 @@ from expfam_bregman.mixture.estimator import Mixture
 from expfam_bregman.mixture.fitted import PerRow
 from expfam_bregman.mixture.model import Model
 from expfam_bregman.threads import serial_blas
+lazy from expfam_bregman.bayes import nuts
 
 MAX_NUMBERS = 250_000_000  # In the draws, or in a pointwise log-likelihood: 2 GB.
 _PILOT = 200
@@ -215,8 +216,6 @@ def _nuts(
     verbose: bool | None,
     options: dict[str, Any],
 ) -> Run:
-    from expfam_bregman.bayes import nuts
-
     named, others, statistics = nuts.run(observed, found, edited, rng, n_jobs, verbose, **options)
     theta = from_named(observed.model, observed.fit, named)
     orders = aligner.orders(theta)

@@ -6,7 +6,7 @@ Scales follow the narrowest components: a prior as wide as the whole table would
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -54,7 +54,7 @@ def _text(values: Array) -> str:
 
 
 # A function receives the variable's name and dimensions, and makes it inside the PyMC model.
-Choice: TypeAlias = Prior | Callable[[str, tuple[str, ...]], Any]
+type Choice = Prior | Callable[[str, tuple[str, ...]], Any]
 
 
 class Priors(dict[str, Choice]):

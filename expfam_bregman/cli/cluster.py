@@ -3,6 +3,7 @@
 from typing import Annotated
 
 import typer
+lazy import pandas as pd
 
 import expfam_bregman as eb
 from expfam_bregman.cli import output, specs
@@ -40,8 +41,6 @@ def cluster(
     as_json: AsJson = False,
 ) -> None:
     """Cluster the rows by k-means under any Bregman divergence."""
-    import pandas as pd
-
     model = eb.BregmanKMeans(
         n_clusters,
         specs.divergence_from(divergence),

@@ -121,7 +121,7 @@ class Column:
         return np.flatnonzero(~np.isfinite(self._parsed) & mask(self.text.is_valid()))
 
     @cached_property
-    def _head(self) -> "Column":
+    def _head(self) -> Column:
         if self._is_typed or len(self._stored) <= HEAD:
             return self
         names, lines = [self.sheet.names[self.index]], self.sheet.lines[:HEAD]

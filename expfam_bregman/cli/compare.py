@@ -1,17 +1,15 @@
 """The ``compare`` command."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+lazy import pandas as pd
 
 import expfam_bregman as eb
 from expfam_bregman.cli import output, specs
 from expfam_bregman.cli.mixtures import Roles
 from expfam_bregman.cli.options import AsJson, Jobs, Seed, Weights
 from expfam_bregman.cli.source import Source
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def compare(
@@ -74,11 +72,10 @@ def compare(
     output.print_json({"best": best, "models": rows})
 
 
-def print_comparison(result: "pd.DataFrame") -> None:
+def print_comparison(result: pd.DataFrame) -> None:
     """The table of ``bayes.compare`` within the width of a terminal, and what it says."""
-    import pandas as pd
 
-    def text(name: str, digits: int) -> "pd.Series":
+    def text(name: str, digits: int) -> pd.Series:
         cells = result[name].map(lambda x: f"{x:z.{digits}f}")
         return cells.str.rjust(cells.str.len().max())
 

@@ -36,7 +36,7 @@ class Delimited:
     skipped: int = 0
 
     @classmethod
-    def read(cls, source: Source) -> "Delimited":
+    def read(cls, source: Source) -> Delimited:
         data = unicodedata.normalize("NFC", _text(source).removeprefix("\ufeff")).encode()
         sample = list(islice(filter(str.strip, _lines(data)), SAMPLE))
         declared = bool(sample) and is_like(r"sep=.\n", sample[0])
@@ -52,7 +52,7 @@ class Delimited:
         """Each row, with the number of the line on which it starts."""
         return _records(islice(_lines(self.data), self.skipped, None), self.separator, self.skipped)
 
-    def top(self) -> tuple[Grid, "Delimited | None"]:
+    def top(self) -> tuple[Grid, Delimited | None]:
         """The first rows, and the text that follows them, if any."""
         records = self.records()
         grid, following = Grid.of(islice(records, SAMPLE)), next(records, None)

@@ -5,14 +5,14 @@ from expfam_bregman.cli import mixtures, output
 from expfam_bregman.cli.compare import print_comparison
 from expfam_bregman.cli.divergence import derivation, print_derivation
 from expfam_bregman.cli.options import Seed
+lazy from expfam_bregman import bayes
+lazy from expfam_bregman.datasets import london_deaths
 
 _AGREEMENT = 1e-9
 
 
 def demo(seed: Seed = 0) -> None:
     """Run the main job on a small table: noise model, divergence, mixture and posterior."""
-    from expfam_bregman.datasets import london_deaths
-
     deaths = london_deaths()
     output.heading("The data")
     output.say("Death notices of women aged 80 and over in The Times of London, 1910 to 1912.")
@@ -30,8 +30,6 @@ def demo(seed: Seed = 0) -> None:
     output.say(f"\nBIC is {gain:.1f} lower than for a single Poisson.")
 
     output.heading("\nThe same mixture, built from PyMC's own distributions")
-    from expfam_bregman import bayes
-
     gap = bayes.check_likelihood(model, **arguments)
     output.say(f"The largest gap between PyMC's log-density and ours is {gap:.1e}.")
     if not gap < _AGREEMENT:

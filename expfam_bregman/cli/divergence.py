@@ -8,6 +8,7 @@ import expfam_bregman as eb
 from expfam_bregman.cli import specs
 from expfam_bregman.cli.options import AsJson, Plot
 from expfam_bregman.cli.output import print_facts, print_json, save_figure
+lazy from expfam_bregman.families.registry import FAMILIES
 
 
 def divergence(
@@ -23,8 +24,6 @@ def divergence(
     as_json: AsJson = False,
 ) -> None:
     """Print a noise model's cumulant, its conjugate and its divergence. With no name, list all."""
-    from expfam_bregman.families.registry import FAMILIES
-
     if name is None:
         if at or plot:
             raise ValueError("Name a family or a divergence, as in: divergence poisson.")

@@ -5,9 +5,11 @@ import re
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
+lazy import numpy as np
+lazy import pandas as pd
 
 import expfam_bregman as eb
 from expfam_bregman.cli import options, output, specs
@@ -23,9 +25,9 @@ from expfam_bregman.cli.options import (
     Weights,
 )
 from expfam_bregman.cli.source import Source
-
-if TYPE_CHECKING:
-    from expfam_bregman.cli.table import Table
+lazy from expfam_bregman.cli.table import Table
+lazy from expfam_bregman.cli.writing import write_rows
+lazy from expfam_bregman.factor.files import read_matrix_file
 
 _MATRIX_FILE = re.compile(r"\.(npz|(mtx|mm)(\.gz|\.bz2)?)$", re.IGNORECASE)
 _SHOWN = 8  # Columns that are listed for a cluster or a component.
@@ -46,10 +48,10 @@ class _Input:
     """A matrix, and the table that it came from, if any."""
 
     X: Any
-    table: "Table | None" = None
+    table: Table | None = None
 
     @classmethod
-    def read(cls, source: Source, weights: str | None = None) -> "_Input":
+    def read(cls, source: Source, weights: str | None = None) -> _Input:
         if not _MATRIX_FILE.search(source.file.name):
             table = source.read(weights, numeric=True)
             return cls(table.frame, table)
@@ -58,8 +60,6 @@ class _Input:
         if given or weights:
             option = (given or ["weights"])[0].replace("_", "-")
             raise ValueError(f"--{option} is for tables, and {source.file} is a matrix file.")
-        from expfam_bregman.factor.files import read_matrix_file
-
         return cls(read_matrix_file(source.file))
 
     @property
@@ -70,10 +70,6 @@ class _Input:
         return self.table.locating() if self.table else nullcontext()
 
     def write(self, rows: Path | None, by_row: Any, columns: Path | None, by_column: Any) -> None:
-        import pandas as pd
-
-        from expfam_bregman.cli.writing import write_rows
-
         if rows and self.table:
             self.table.write(lambda _: by_row, rows)
         elif rows:
@@ -133,9 +129,6 @@ def cocluster(
     as_json: AsJson = False,
 ) -> None:
     """Cluster the rows and columns of a table, a Matrix Market file or a .npz file."""
-    import numpy as np
-    import pandas as pd
-
     if not (counts := re.fullmatch(r"(\d+)(?:\s*[xX×, ]\s*(\d+))?", n_clusters.strip())):
         raise ValueError(f"--clusters takes one number or two, as in 4x2; got {n_clusters!r}.")
     model = eb.BregmanCoclustering(

@@ -8,15 +8,16 @@ from itertools import islice
 from typing import Any
 
 import pyarrow as pa
+lazy import openpyxl
+lazy from pyarrow import parquet
 
 from expfam_bregman.cli.grid import SAMPLE, Grid
 from expfam_bregman.cli.output import tell
 from expfam_bregman.cli.source import Source
+lazy from expfam_bregman.cli.npy import Npy
 
 
 def read_workbook(source: Source) -> Grid:
-    import openpyxl
-
     decimal = source.notation.decimal
 
     def text(value: Any) -> str:
@@ -50,10 +51,6 @@ def read_workbook(source: Source) -> Grid:
 
 
 def read_binary(source: Source) -> pa.Table:
-    from pyarrow import parquet
-
-    from expfam_bregman.cli.npy import Npy
-
     if source.is_npy:
         return Npy(source.file).table()
     source.file.stat()  # Arrow's message for a missing file gives no cause.

@@ -28,7 +28,7 @@ class Grid:
     lines: Array
 
     @classmethod
-    def of(cls, rows: Iterable[tuple[int, list[str]]]) -> "Grid":
+    def of(cls, rows: Iterable[tuple[int, list[str]]]) -> Grid:
         """Pack numbered rows in batches, so that no cell stays a Python object."""
         rows, kind = iter(rows), pa.list_(pa.large_string())
         batches, lines = [], []
@@ -51,10 +51,10 @@ class Grid:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def __getitem__(self, rows: slice) -> "Grid":
+    def __getitem__(self, rows: slice) -> Grid:
         return Grid([cells[rows] for cells in self.columns], self.widths[rows], self.lines[rows])
 
-    def where(self, kept: Array) -> "Grid":
+    def where(self, kept: Array) -> Grid:
         if kept.all():
             return self
         columns = [cells.filter(kept) for cells in self.columns]

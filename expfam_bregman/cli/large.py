@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+lazy import dask.dataframe as dd
 
 from expfam_bregman.cli.choice import read_table
 from expfam_bregman.cli.columns import Column
@@ -27,7 +28,7 @@ _PARTITION = 1 << 23  # Cells.
 
 def open_large(
     source: Source, extras: list[str], numeric: bool, expected: Collection[Any] | None, always: bool
-) -> "LargeTable | None":
+) -> LargeTable | None:
     """None if the table is better read whole."""
     file = Npy(source.file) if source.is_npy else Parquet(source.file)
     n_cells = len(file) * len(file.dataset.schema)
@@ -148,8 +149,6 @@ class _Frames(Stream):
 
 def as_dask_frame(X: Any) -> Any:
     """A frame is sent to the workers. They read a file themselves, by whole row groups."""
-    import dask.dataframe as dd
-
     if isinstance(X, pd.DataFrame):
         return dd.from_pandas(X, chunksize=max(1, (_PARTITION >> 3) // X.shape[1]), sort=False)
     n_rows = max(1, min(_PARTITION // len(X.stored), len(X) // 8))

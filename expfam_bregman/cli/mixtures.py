@@ -2,17 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
+lazy import pandas as pd
 
 import expfam_bregman as eb
 from expfam_bregman.cli import output
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from expfam_bregman.cli.table import Table
+lazy from expfam_bregman.cli.table import Table
+lazy from expfam_bregman.convex.cells import first_offender
 
 # A saved model remembers each role's column by name, and an event column under this ending.
 _NEGATED = " == 0"
@@ -45,7 +43,7 @@ class Roles:
     def columns(self) -> list[str | None]:
         return [self.exposure, self.trials, self.censored, self.event]
 
-    def or_as_fitted(self, model: Any) -> "Roles":
+    def or_as_fitted(self, model: Any) -> Roles:
         """These options, completed by the columns that the model was fitted with."""
         fitted = dict(model.columns_.roles)
         censored, event = self.censored, self.event
@@ -56,18 +54,14 @@ class Roles:
         exposure = self.exposure or fitted.get("exposure")
         return Roles(exposure, self.trials or fitted.get("trials"), censored or None, event)
 
-    def arguments(self, table: "Table", weights: str | None = None) -> dict[str, Any]:
+    def arguments(self, table: Table, weights: str | None = None) -> dict[str, Any]:
         """The arguments of ``Mixture.fit``: one frame, and the names of its extra columns."""
         censored = self.event + _NEGATED if self.event else self.censored
         names = {"exposure": self.exposure, "trials": self.trials, "censored": censored}
         names["sample_weight"] = weights
         return {"X": table.whole(self.frame), **{r: name for r, name in names.items() if name}}
 
-    def frame(self, table: "Table") -> "pd.DataFrame":
-        import pandas as pd
-
-        from expfam_bregman.convex.cells import first_offender
-
+    def frame(self, table: Table) -> pd.DataFrame:
         extras = dict(table.extras)
         if flag := self.event or self.censored:
             cell = first_offender(extras[flag][:, None], lambda x: (x != 0) & (x != 1), [flag])
@@ -139,7 +133,7 @@ def memberships(model: Any, arguments: dict[str, Any]) -> dict[str, Any]:
 
 def write_files(
     model: Any,
-    table: "Table",
+    table: Table,
     arguments: dict[str, Any],
     save: Path | None,
     rows: Path | None,

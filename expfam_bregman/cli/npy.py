@@ -35,7 +35,7 @@ class _Run:
     end: int
     place = None
 
-    def split(self, n_rows: int) -> Iterator["_Run"]:
+    def split(self, n_rows: int) -> Iterator[_Run]:
         for start in range(self.first_row, self.end, n_rows):
             yield replace(self, first_row=start, end=min(start + n_rows, self.end))
 

@@ -6,14 +6,13 @@ import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import typer
+lazy import pandas as pd
+lazy from matplotlib import pyplot
 
 from expfam_bregman.files import atomic_write
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 CONTROLS = r"[\x00-\x09\x0b-\x1f\x7f-\x9f]"
 _OPTIONS = {
@@ -58,7 +57,7 @@ def print_facts(facts: Mapping[str, object]) -> None:
         say(f"{name:<{width}}  {_cell(value)}")
 
 
-def print_table(frame: "pd.DataFrame") -> None:
+def print_table(frame: pd.DataFrame) -> None:
     """Print every row and column of a frame, without its index."""
     columns = []
     for name, column in frame.items():
@@ -77,8 +76,6 @@ def print_json(result: Mapping[str, Any]) -> None:
 
 def save_figure(drawing: Any, path: Path) -> None:
     """Write the figure of an Axes, or a Figure, in the format that the suffix names."""
-    from matplotlib import pyplot
-
     with atomic_write(path) as stream:
         drawing.figure.savefig(stream, format=path.suffix[1:].lower(), dpi=150, bbox_inches="tight")
     pyplot.close(drawing.figure)

@@ -3,9 +3,10 @@
 import inspect
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
+lazy import pandas as pd
 
 import expfam_bregman as eb
 from expfam_bregman.cli import mixtures, output
@@ -13,9 +14,8 @@ from expfam_bregman.cli.mixtures import Roles
 from expfam_bregman.cli.options import AsJson, Output, Plot
 from expfam_bregman.cli.scale import Scale
 from expfam_bregman.cli.source import Source
-
-if TYPE_CHECKING:
-    import pandas as pd
+lazy from expfam_bregman.cli.writing import write_rows
+lazy from expfam_bregman.engine.columns import Columns
 
 _JSON_CELLS = 50_000_000
 
@@ -31,8 +31,6 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Apply a saved model to a table, and print a CSV line for each row."""
-    from expfam_bregman.cli.writing import write_rows
-
     model = eb.load(saved)
     if isinstance(model, eb.Mixture):
         results = _with_mixture(model, source, roles.or_as_fitted(model), plot)
@@ -49,9 +47,7 @@ def predict(
     output.print_json({name: column.to_numpy() for name, column in whole.items()})
 
 
-def _joined(results: Iterator["pd.DataFrame"]) -> "pd.DataFrame":
-    import pandas as pd
-
+def _joined(results: Iterator[pd.DataFrame]) -> pd.DataFrame:
     frames, n_cells = [], 0
     for frame in results:
         frames.append(frame)
@@ -62,8 +58,6 @@ def _joined(results: Iterator["pd.DataFrame"]) -> "pd.DataFrame":
 
 def _expected(model: Any) -> dict[Any, Any]:
     """The columns that the model reads, each with its levels, or with None for numbers."""
-    from expfam_bregman.engine.columns import Columns
-
     columns = getattr(model, "columns_", None)
     if hasattr(model, "levels_"):
         return model.levels_
@@ -75,7 +69,7 @@ def _expected(model: Any) -> dict[Any, Any]:
 
 def _with_mixture(
     model: Any, source: Source, roles: Roles, plot: Path | None
-) -> Iterator["pd.DataFrame"]:
+) -> Iterator[pd.DataFrame]:
     def arguments(table: Any) -> dict[str, Any]:
         given = roles.arguments(table)
         if model.columns_.named or len(given) == 1:
@@ -92,12 +86,12 @@ def _with_mixture(
     return table.with_results(lambda piece: mixtures.memberships(model, arguments(piece)))
 
 
-def _with_other(model: Any, source: Source) -> Iterator["pd.DataFrame"]:
+def _with_other(model: Any, source: Source) -> Iterator[pd.DataFrame]:
     method: Any = getattr(model, "predict", None) or getattr(model, "transform", None)
     try:
         inspect.signature(method).bind("rows")
         expected = _expected(model)
-    except (TypeError, AttributeError):
+    except TypeError, AttributeError:
         raise ValueError(
             f"The file holds a {type(model).__name__}, which takes no table."
         ) from None

@@ -5,16 +5,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
+lazy from distributed import Client
 
 from expfam_bregman.cli.options import destination
 from expfam_bregman.cli.output import tell
 from expfam_bregman.cli.source import Source
-
-if TYPE_CHECKING:
-    from expfam_bregman.cli.table import Table
+lazy from expfam_bregman.cli.large import as_dask_frame, open_large
+lazy from expfam_bregman.cli.table import Table
 
 _PANEL = "Large tables"
 _PATIENCE = 10  # Seconds to wait for a scheduler.
@@ -47,11 +47,9 @@ class Scale:
         *extras: str | None,
         numeric: bool = False,
         expected: Collection[Any] | None = None,
-    ) -> "Table":
+    ) -> Table:
         """``source.read``, except that a large Parquet or .npy table stays on disk."""
         if source.is_binary:
-            from expfam_bregman.cli.large import open_large
-
             named = [name for name in extras if name is not None]
             if table := open_large(source, named, numeric, expected, bool(self.scheduler)):
                 return table
@@ -66,10 +64,6 @@ class Scale:
             return
         if not find_spec("distributed"):
             raise ValueError("--scheduler needs Dask. Install expfam-bregman[dask].")
-        from distributed import Client
-
-        from expfam_bregman.cli.large import as_dask_frame
-
         try:
             client = Client(self.scheduler, timeout=_PATIENCE)
         except OSError:

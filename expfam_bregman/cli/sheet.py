@@ -30,7 +30,7 @@ class Sheet:
     def place(self, row: int) -> str:
         return f"{self.unit} {self.lines[row]}"
 
-    def without_last(self) -> "Sheet":
+    def without_last(self) -> Sheet:
         return replace(self, columns=[c[:-1] for c in self.columns], lines=self.lines[:-1])
 
     def text(self, j: int) -> pa.Array:

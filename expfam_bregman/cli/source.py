@@ -4,14 +4,14 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-if TYPE_CHECKING:
-    from expfam_bregman._types import Array
-    from expfam_bregman.cli.notation import Notation
-    from expfam_bregman.cli.table import Table
+lazy from expfam_bregman._types import Array
+lazy from expfam_bregman.cli.choice import read_table
+lazy from expfam_bregman.cli.notation import MISSING, Notation, mark
+lazy from expfam_bregman.cli.table import Table
 
 
 def _option(*names: str, **settings: Any) -> Any:
@@ -81,20 +81,16 @@ class Source:
         return self.is_npy or self.file.suffix.lower() in (".parquet", ".pq") or self.file.is_dir()
 
     @property
-    def notation(self) -> "Notation":
-        from expfam_bregman.cli.notation import Notation, mark
-
+    def notation(self) -> Notation:
         thousands = self.thousands and mark(self.thousands, "--thousands")
         return Notation(mark(self.decimal or ".", "--decimal"), thousands)
 
     @property
     def missing(self) -> tuple[str, ...]:
         """The texts that stand for a gap."""
-        from expfam_bregman.cli.notation import MISSING
-
         return (*MISSING, *(text.strip() for text in self.na or ()))
 
-    def keeps(self, lines: "Array") -> "Array":
+    def keeps(self, lines: Array) -> Array:
         """Which of these lines ``--drop-lines`` does not name."""
         kept = lines > 0
         for part in filter(None, self.drop_lines.replace(" ", "").split(",")):
@@ -110,13 +106,11 @@ class Source:
         *extras: str | None,
         numeric: bool = False,
         expected: Collection[Any] | None = None,
-    ) -> "Table":
+    ) -> Table:
         """Read the table, and say on standard error what was left out.
 
         ``extras`` name numeric columns that are not modelled, such as weights; None is passed over.
         With ``numeric``, columns of labels are left out. ``expected`` are a fitted model's columns,
         or a mapping from them to their levels, with None for numbers.
         """
-        from expfam_bregman.cli.choice import read_table
-
         return read_table(self, [name for name in extras if name is not None], numeric, expected)

@@ -2,12 +2,11 @@
 
 import inspect
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import expfam_bregman as eb
-
-if TYPE_CHECKING:
-    from expfam_bregman.cli.table import Table
+lazy from expfam_bregman.cli.table import Table
+lazy from expfam_bregman.families.registry import DIVERGENCES, FAMILIES
 
 _MOST_COMPONENTS = 100
 _SPEC = r"[\w -]+(?::.*)?"
@@ -19,8 +18,6 @@ def parse(spec: str) -> tuple[str, dict[str, Any]]:
     >>> parse("Negative-Binomial:4"), parse("gaussian:covariance=diag")
     (('negative_binomial', {'size': 4}), ('gaussian', {'covariance': 'diag'}))
     """
-    from expfam_bregman.families.registry import DIVERGENCES, FAMILIES
-
     name, _, rest = spec.partition(":")
     name = re.sub("[ -]", "_", name.strip().lower())
     maker: Any = {**FAMILIES, **DIVERGENCES}.get(name)
@@ -73,7 +70,7 @@ def counts_from(texts: list[str]) -> list[int]:
     return sorted(counts)
 
 
-def family_for(specs: list[str], table: "Table") -> Any:
+def family_for(specs: list[str], table: Table) -> Any:
     """The family of a table, from specs such as ``poisson`` and ``age,income=gaussian:diag``.
 
     Columns that no spec names are categorical if they hold labels. The others take the spec

@@ -35,11 +35,11 @@ class Table:
     keys: Sequence[Column] = ()
     origins: Mapping[Any, Column] = field(default_factory=dict)
 
-    def pieces(self) -> Iterator["Table"]:
+    def pieces(self) -> Iterator[Table]:
         """All rows, in tables that fit in memory."""
         yield self
 
-    def whole(self, make: Callable[["Table"], pd.DataFrame]) -> Any:
+    def whole(self, make: Callable[[Table], pd.DataFrame]) -> Any:
         """What an estimator takes for ``X``, given how to make a frame of any piece."""
         return make(self)
 
@@ -47,7 +47,7 @@ class Table:
         """One of the columns that were read but are not modelled."""
         return None if name is None else self.extras[name]
 
-    def coded_for(self, *families: Any) -> "Table":
+    def coded_for(self, *families: Any) -> Table:
         """Whole numbers that a family takes as labels become integers, to read 1 and not 1.0."""
         names = tuple(self.frame)
         choices = [family.choose(names, range(len(names))) for family in families]
@@ -57,7 +57,7 @@ class Table:
         codes = {name: self.frame[name].convert_dtypes() for name in coded}
         return replace(self, frame=pd.DataFrame({**self.frame, **codes}, copy=False))
 
-    def with_results(self, results: Callable[["Table"], dict[str, Any]]) -> Iterator[pd.DataFrame]:
+    def with_results(self, results: Callable[[Table], dict[str, Any]]) -> Iterator[pd.DataFrame]:
         """For each piece, the columns that identify its rows and then those from ``results``."""
         for piece in self.pieces():
             with piece.locating():
@@ -66,7 +66,7 @@ class Table:
             keys = {f"input_{name}" if name in found else name: keys[name] for name in keys}
             yield pd.DataFrame(keys | found, copy=False)
 
-    def write(self, results: Callable[["Table"], dict[str, Any]], path: Path | None) -> None:
+    def write(self, results: Callable[[Table], dict[str, Any]], path: Path | None) -> None:
         """Write what ``results`` gives for the rows of each piece."""
         write_rows(self.with_results(results), path)
 

@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.csv import WriteOptions, write_csv
+lazy from pyarrow import parquet
 
 from expfam_bregman.cli.output import CONTROLS, printable
 from expfam_bregman.files import atomic_write
@@ -42,8 +43,6 @@ def write_rows(frames: Iterable[pd.DataFrame], path: Path | None) -> None:
 
 
 def _write_parquet(tables: Iterator[pa.Table], stream: BinaryIO) -> None:
-    from pyarrow import parquet
-
     first = next(tables)
     with parquet.ParquetWriter(stream, first.schema) as writer:
         for table in chain([first], tables):

@@ -44,7 +44,7 @@ class Divergence:
         return self.generator.domain
 
     @property
-    def dual(self) -> "Divergence":
+    def dual(self) -> Divergence:
         """The conjugate's divergence: dual(∇φ(v), ∇φ(u)) = D(u, v)."""
         return Divergence(self.generator.conjugate)
 

@@ -4,17 +4,18 @@ import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy import special
+lazy import mpmath
 
 from expfam_bregman._types import Array
 from expfam_bregman.convex.interval import REALS, Interval
 from expfam_bregman.convex.legendre import NumericalConjugate, Separable
 
 # A number, the variable "x", or a function's name followed by its arguments.
-Formula: TypeAlias = float | str | tuple[Any, ...]
+type Formula = float | str | tuple[Any, ...]
 
 _SAME_NAME = ("exp", "expm1", "log", "log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh", "sign")
 _INVERSES = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
@@ -62,7 +63,6 @@ def on_array(formula: Formula, x: Array) -> Array:
 
 def precisely(formula: Formula, x: float) -> float:
     """The value from 100 digits and unlimited exponents, or its limit at zero. This is slow."""
-    import mpmath
 
     def bounded(function: Callable[..., Any]) -> Callable[..., Any]:
         # Such arguments would take mpmath for ever.
@@ -75,7 +75,7 @@ def precisely(formula: Formula, x: float) -> float:
     with mpmath.workdps(100):
         try:
             return float(evaluate(formula, mpmath.mpf(x if abs(x) > 1e-25 else 1e-25), meanings))
-        except (ArithmeticError, TypeError, ValueError):
+        except ArithmeticError, TypeError, ValueError:
             return np.nan
 
 

@@ -77,7 +77,7 @@ def project_forward(
     if bounded is not None:
         multipliers = np.where(bounded, np.minimum(multipliers, 0.0), multipliers)
     w = np.full(n_cells, 1.0 if weights is None else weights, dtype=float)
-    natural = natural0 + design.combine(multipliers)
+    natural: Array = np.add(natural0, design.combine(multipliers))
 
     live = (w > 0) & ~np.isinf(natural)
     everywhere = bool(live.all())

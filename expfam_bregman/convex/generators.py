@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from numbers import Real
 
 import numpy as np
-import scipy  # It imports scipy.special on first use.
+lazy from scipy.special import logit
 
 from expfam_bregman._types import Array
 from expfam_bregman.convex.interval import NEGATIVE, NON_NEGATIVE, POSITIVE, REALS, UNIT, Interval
@@ -193,7 +193,7 @@ class BinaryEntropy(Separable):
         return x * np.log(x + (x == 0)) + (1 - x) * np.log1p((x == 1) - x)
 
     def gradient(self, x: Array) -> Array:
-        return scipy.special.logit(x)
+        return logit(x)
 
     @_boundary
     def curvature(self, x: Array) -> Array:

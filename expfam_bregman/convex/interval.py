@@ -29,11 +29,11 @@ class Interval:
         return above & below
 
     @property
-    def interior(self) -> "Interval":
+    def interior(self) -> Interval:
         return Interval(self.low, self.high)
 
     @property
-    def closure(self) -> "Interval":
+    def closure(self) -> Interval:
         return Interval(self.low, self.high, self.low > -np.inf, self.high < np.inf)
 
     @property
@@ -45,7 +45,7 @@ class Interval:
             return self.low + max(1.0, abs(self.low))
         return self.high - max(1.0, abs(self.high)) if self.high < np.inf else 0.0
 
-    def scaled(self, factor: float) -> "Interval":
+    def scaled(self, factor: float) -> Interval:
         """The image under multiplication by a positive factor."""
         return replace(self, low=self.low * factor, high=self.high * factor)
 

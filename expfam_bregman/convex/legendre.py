@@ -44,11 +44,11 @@ class Legendre(ABC):
 
     @property
     @abstractmethod
-    def conjugate(self) -> "Legendre":
+    def conjugate(self) -> Legendre:
         """φ*(θ) = sup over x of x·θ − φ(x)."""
 
     @property
-    def extension(self) -> "Legendre":
+    def extension(self) -> Legendre:
         """A generator of the same divergence whose domain is not confined to a hyperplane."""
         return self
 
@@ -96,11 +96,11 @@ class Separable(Legendre):
         """φ″(x)."""
 
     @property
-    def conjugate(self) -> "Separable":
+    def conjugate(self) -> Separable:
         return self._numerical_conjugate
 
     @cached_property
-    def _numerical_conjugate(self) -> "Separable":
+    def _numerical_conjugate(self) -> Separable:
         return NumericalConjugate(self)
 
     def bregman(self, u: Array, v: Array) -> Array:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-import scipy  # It imports scipy.special on first use.
 from numpy.typing import ArrayLike
+lazy from scipy.special import logsumexp, softmax
 
 from expfam_bregman._types import Array
 from expfam_bregman.convex.generators import Entropy
@@ -21,7 +21,7 @@ class Quadratic(Legendre):
     shift_invariant = True
 
     @classmethod
-    def checked(cls, matrix: ArrayLike) -> "Quadratic":
+    def checked(cls, matrix: ArrayLike) -> Quadratic:
         """Validate and copy a user's matrix."""
         a = np.array(matrix, dtype=float)
         if a.ndim != 2 or a.shape[0] != a.shape[1] or not np.isfinite(a).all():
@@ -68,10 +68,10 @@ class LogSumExp(Legendre):
         return SimplexEntropy()
 
     def value(self, x: Array) -> Array:
-        return scipy.special.logsumexp(x, axis=-1, keepdims=True)
+        return logsumexp(x, axis=-1, keepdims=True)
 
     def gradient(self, x: Array) -> Array:
-        return scipy.special.softmax(x, axis=-1)
+        return softmax(x, axis=-1)
 
     def bregman(self, u: Array, v: Array) -> Array:
         return self.conjugate.bregman(self.gradient(v), self.gradient(u))

@@ -3,8 +3,8 @@
 from math import prod
 
 import numpy as np
-import scipy
 from scipy import sparse
+lazy from scipy.linalg.blas import dgemm
 
 from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.legendre import CANCELLATION, Legendre
@@ -40,7 +40,6 @@ class Points:
     @np.errstate(all="ignore")
     def divergences(self, centers: Array) -> Array:
         """The (rows, centres) array of D(row, centre)."""
-        dgemm = scipy.linalg.blas.dgemm  # Imported on first use.
         slopes, intercepts, sizes, on_edge = self._planes(centers)
         out, k = self._moved @ np.ascontiguousarray(-slopes.T), len(centers)
         constants = np.array([np.ones(k), intercepts]).T

@@ -54,7 +54,7 @@ class Spectral(Legendre):
         return self.scalar.shift_invariant
 
     @property
-    def conjugate(self) -> "Spectral":
+    def conjugate(self) -> Spectral:
         return Spectral(self.scalar.conjugate)
 
     def value(self, x: Array) -> Array:
@@ -139,7 +139,7 @@ class MatrixDivergence(Divergence):
     generator: Spectral
 
     @property
-    def dual(self) -> "MatrixDivergence":
+    def dual(self) -> MatrixDivergence:
         return MatrixDivergence(self.generator.conjugate)
 
     def __call__(self, u: ArrayLike, v: ArrayLike) -> Array:

@@ -56,7 +56,7 @@ def _require_numbers(frame: pd.DataFrame, user: str) -> None:
             if dtype.kind not in "mM":
                 frame.iloc[:, j].astype(float)
                 continue
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             pass
         raise ValueError(
             f"{user} needs numbers, and column {frame.columns[j]!r} holds "

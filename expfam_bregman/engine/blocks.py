@@ -36,7 +36,7 @@ class Block:
     def __len__(self) -> int:
         return self.X.shape[0]
 
-    def __getitem__(self, rows: Any) -> "Block":
+    def __getitem__(self, rows: Any) -> Block:
         return Block(
             self.X[rows],
             None if self.weights is None else self.weights[rows],
@@ -53,19 +53,19 @@ class Block:
     def dense(self) -> Array:
         return self.X.toarray() if sparse.issparse(self.X) else self.X
 
-    def columns(self, positions: Sequence[int]) -> "Block":
+    def columns(self, positions: Sequence[int]) -> Block:
         X = self.X[:, list(positions)]
         return replace(self, X=X if sparse.issparse(X) else np.ascontiguousarray(X))
 
-    def counted(self) -> "Block":
+    def counted(self) -> Block:
         """Without the rows of zero weight, which must affect nothing in a fit."""
         return self if self.weights is None or self.weights.all() else self[self.weights > 0]
 
-    def pieces(self, n_rows: int) -> Iterator["Block"]:
+    def pieces(self, n_rows: int) -> Iterator[Block]:
         return (self[rows] for rows in spans(len(self), n_rows))
 
     @staticmethod
-    def join(blocks: Sequence["Block"]) -> "Block":
+    def join(blocks: Sequence[Block]) -> Block:
         first, matrices = blocks[0], [block.X for block in blocks]
         if len(blocks) == 1:
             return first
@@ -98,7 +98,7 @@ def _chained(first: Callable[[Any], Any], second: Callable[[Any], Any], part: An
 class _Totals:
     values: list[Any]
 
-    def __add__(self, other: "_Totals") -> "_Totals":
+    def __add__(self, other: _Totals) -> _Totals:
         return _Totals([a + b for a, b in zip(self.values, other.values, strict=True)])
 
 
@@ -120,7 +120,7 @@ class Source:
     weighted: bool = True
 
     @classmethod
-    def of(cls, block: Block, n_rows: int, n_jobs: int | None = None) -> "Source":
+    def of(cls, block: Block, n_rows: int, n_jobs: int | None = None) -> Source:
         """A block in memory, in parts of at most ``n_rows`` rows."""
         return cls(list(block.pieces(n_rows)), len(block), n_jobs=n_jobs)
 

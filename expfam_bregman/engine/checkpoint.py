@@ -128,7 +128,7 @@ def _read(path: str | os.PathLike[str]) -> dict[str, dict[str, Array]]:
                 raise KeyError("format")
             for name, _, key in (member.rpartition("/") for member in file if member != "format"):
                 entries.setdefault(name, {})[key] = file[f"{name}/{key}"]
-    except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
+    except ValueError, KeyError, EOFError, zipfile.BadZipFile:
         raise ValueError(
             f"{path} is damaged or is not a checkpoint, so it is left alone. Name another file."
         ) from None

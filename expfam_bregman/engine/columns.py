@@ -67,7 +67,7 @@ class Columns:
     def __len__(self) -> int:
         return len(self.positions)
 
-    def subset(self, indices: tuple[int, ...]) -> "Columns":
+    def subset(self, indices: tuple[int, ...]) -> Columns:
         positions = tuple(self.positions[i] for i in indices)
         return Columns(self.labels, positions, tuple(self.levels[i] for i in indices))
 

@@ -7,7 +7,7 @@ with an ``objective``, which the solver lowers.
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -22,13 +22,11 @@ class HasObjective(Protocol):
     def objective(self) -> float: ...
 
 
-State = TypeVar("State", bound=HasObjective)
-Start = TypeVar("Start")
 Stop = Callable[[Any, Sequence[float]], bool]
 
 
 @dataclass(frozen=True)
-class Run(Generic[State]):
+class Run[State: HasObjective]:
     """The last state, and the objective before the first step and after each one."""
 
     state: State
@@ -40,7 +38,7 @@ class Run(Generic[State]):
         return len(self.history) - 1
 
 
-def iterate(
+def iterate[State: HasObjective](
     step: Callable[[State], State],
     state: State,
     *,
@@ -63,7 +61,7 @@ def _by_objective(run: Run[Any]) -> tuple[bool, float]:
     return bool(np.isnan(run.state.objective)), run.state.objective
 
 
-def restart(
+def restart[Start, State: HasObjective](
     solve: Callable[[Start], Run[State]],
     starts: Iterable[Start],
     *,

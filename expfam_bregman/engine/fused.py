@@ -4,6 +4,7 @@ A tile is transposed, so that its rows lie along the vector lanes and every inne
 however few the columns and components are. Scores have the same layout, (components, rows).
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -46,7 +47,7 @@ class Features:
     @classmethod
     def of(
         cls, *matrices: Matrix | None, origin: Array | None = None, pairs: Array | int = 0
-    ) -> "Features":
+    ) -> Features:
         """A constant, the columns of the matrices side by side, and the products of ``pairs``.
 
         A number stands for the squares of that many columns.
@@ -65,7 +66,7 @@ class Features:
         return cls(matrix, shift, np.vstack([_plain_recipe(width, 0), pairs + 1]))
 
     @classmethod
-    def join(cls, parts: Sequence["Features"]) -> "Features":
+    def join(cls, parts: Sequence[Features]) -> Features:
         """The features of several dense parts, one part after another."""
         recipes, n_columns, n_features = [], 0, 0
         for part in parts:
@@ -93,7 +94,7 @@ class Features:
 
     def sums(self, shares: Array) -> Array:
         """The sums of the features, weighted by ``shares`` (..., rows): (..., features)."""
-        flat = np.ascontiguousarray(shares).reshape(np.prod(shares.shape[:-1]), shares.shape[-1])
+        flat = np.ascontiguousarray(shares).reshape(math.prod(shares.shape[:-1]), shares.shape[-1])
         if self.is_sparse:
             out = np.column_stack([flat.sum(axis=1), flat @ self.matrix])
         else:

@@ -210,7 +210,7 @@ def borrowed(typing: Any, arguments: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def bare(kind: Any, value: Any) -> Any:
             if isinstance(kind, types.BaseTuple):
-                items = map(bare, cast(Any, kind), unpack_tuple(builder, value))
+                items = map(bare, cast(Any, kind), unpack_tuple(builder, value), strict=True)
                 return context.make_tuple(builder, kind, list(items))
             if isinstance(kind, types.Array):
                 array = context.make_array(kind)(context, builder, value)

@@ -3,6 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
+lazy import psutil
+
 _SURELY_FREE = 64 << 20
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -13,8 +15,6 @@ class TooLargeError(MemoryError, ValueError):
 
 def available() -> int:
     """The bytes that this process can still take, within its own and its container's limits."""
-    import psutil
-
     process = psutil.Process()
     used = process.memory_info()
     room = [psutil.virtual_memory().available]

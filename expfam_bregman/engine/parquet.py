@@ -38,7 +38,7 @@ class Segment:
     place: Place
     stamp: tuple[int, int]
 
-    def split(self, n_rows: int) -> Iterator["Segment"]:
+    def split(self, n_rows: int) -> Iterator[Segment]:
         """Runs of whole row groups, which end as soon as they hold ``n_rows`` rows."""
         start, first_row, filled = 0, self.first_row, 0
         for end, length in enumerate(self.lengths, 1):

@@ -4,6 +4,9 @@ import sys
 import time
 from typing import Any, Self
 
+lazy from rich.console import Console
+lazy from rich.text import Text
+
 _PATIENCE = 1.0  # Seconds before a fit counts as long.
 _REFRESH = 0.2
 
@@ -32,9 +35,6 @@ class Progress:
         if self._verbose:
             print(line, file=sys.stderr)
             return
-        from rich.console import Console
-        from rich.text import Text
-
         if self._status is None:
             self._status = Console(stderr=True).status("")
             self._status.start()

@@ -67,7 +67,7 @@ class _Numbers(NamedTuple):
     dtype: Any
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, names: tuple[Any, ...]) -> "_Numbers | None":
+    def of(cls, frame: pd.DataFrame, names: tuple[Any, ...]) -> _Numbers | None:
         places = {label: i for i, label in enumerate(frame.columns.tolist())}
         positions = np.array([places.get(name, -1) for name in names])  # NaN finds no place.
         dtypes = set(frame.dtypes.to_numpy()[positions])
@@ -127,7 +127,7 @@ class Seen:
 
     values: dict[Any, pd.Series]
 
-    def __add__(self, other: "Seen") -> "Seen":
+    def __add__(self, other: Seen) -> Seen:
         values = dict(self.values)
         for label, theirs in other.values.items():
             if len(ours := values[label]) and len(theirs):

@@ -41,7 +41,7 @@ class Survey:
     extent: Array
 
     @classmethod
-    def of(cls, block: Block) -> "Survey":
+    def of(cls, block: Block) -> Survey:
         block = block.counted()
         w, is_sparse = block.w, sparse.issparse(block.X)
         table = _sparse(block.X, w) if is_sparse else _dense(frozen(block.X), frozen(w))
@@ -53,7 +53,7 @@ class Survey:
         return cls(total, len(block), whole, is_sparse, density, extras, *table)
 
     @classmethod
-    def outline(cls, block: Block) -> "Survey":
+    def outline(cls, block: Block) -> Survey:
         """Enough to check and score rows: their gaps, and bounds on the range and the fractions.
 
         Without gaps, all columns get the block's bounds, which spares the work for each column.
@@ -68,7 +68,7 @@ class Survey:
         extras, table = dict.fromkeys(block.extras, np.nan), np.broadcast_to(facts, (d, 9)).T
         return cls(n, n, True, is_sparse, cells.size / (n * d), extras, *table)
 
-    def __add__(self, other: "Survey") -> "Survey":
+    def __add__(self, other: Survey) -> Survey:
         total, mass = self.total + other.total, self.mass + other.mass
         share = np.divide(other.mass, mass, out=np.zeros_like(mass), where=mass > 0)
         step, part = other.mean - self.mean, other.total / (total or 1.0)
@@ -91,7 +91,7 @@ class Survey:
     def __len__(self) -> int:
         return len(self.mean)
 
-    def columns(self, indices: tuple[int, ...]) -> "Survey":
+    def columns(self, indices: tuple[int, ...]) -> Survey:
         at = list(indices)
         fields: dict[str, Any] = {n: a[at] for n, a in vars(self).items() if np.ndim(a)}
         return replace(self, **fields)
@@ -109,7 +109,7 @@ class Survey:
         """Whole weights are repeats of a row; other weights leave it one observation."""
         return self.total if self.whole_weights else self.n_rows
 
-    def measured(self, sample: Block) -> "Survey":
+    def measured(self, sample: Block) -> Survey:
         """With ``resolution`` and ``extent``. A constant column has its own size for both."""
         size = np.maximum(np.abs(self.low), np.abs(self.high))
         span = np.where(self.high > self.low, self.high - self.low, np.where(size > 0, size, 1.0))
@@ -127,7 +127,7 @@ class Survey:
             extent = np.minimum(span, median * np.maximum(count, 1))
         return replace(self, resolution=resolution, extent=extent)
 
-    def shaped_like(self, other: "Survey") -> "Survey":
+    def shaped_like(self, other: Survey) -> Survey:
         """The same centres and scales, for other rows with their own gaps and extras."""
         extras = {name: self.extras.get(name, 1.0) for name in other.extras}
         return replace(self, missing=other.missing, extras=extras, is_sparse=other.is_sparse)

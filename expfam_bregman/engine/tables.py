@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -19,10 +19,12 @@ from expfam_bregman.engine.codes import is_one_column, levels_of
 from expfam_bregman.engine.columns import Columns, at, is_numbered, numbered
 from expfam_bregman.engine.reader import WEIGHTS, Reader, Seen, as_table, one_for_each_row
 from expfam_bregman.engine.streams import Mapped, Stream, Streamed
+lazy from expfam_bregman.engine.distributed import Partitioned, by_partition, on_cluster
+lazy from expfam_bregman.engine.parquet import Parquet
 
 # Given a table's labels and the positions that are free, says which to model, and for each whether
 # it is categorical.
-Choice: TypeAlias = Callable[[tuple[Any, ...], Sequence[int]], Mapping[int, bool]]
+type Choice = Callable[[tuple[Any, ...], Sequence[int]], Mapping[int, bool]]
 
 # A memory map of up to this many cells is treated as any other array.
 SMALL_MAP = 1 << 24
@@ -89,8 +91,6 @@ def is_on_disk(X: Any) -> bool:
 
 def store_of(X: Any, user: str) -> Store:
     if is_lazy(X):
-        from expfam_bregman.engine.distributed import Partitioned
-
         return Partitioned(X, user)
     if isinstance(X, str | os.PathLike) and Path(X).suffix == ".npy":
         X = np.load(X, mmap_mode="r")
@@ -99,8 +99,6 @@ def store_of(X: Any, user: str) -> Store:
     if isinstance(X, Stream):
         return Streamed(X)
     if is_on_disk(X):
-        from expfam_bregman.engine.parquet import Parquet
-
         return Streamed(Parquet(X))
     if isinstance(X, np.memmap) and X.ndim == 2 and X.size > SMALL_MAP and X.dtype.kind in "biuf":
         return Streamed(Mapped(X))
@@ -140,8 +138,6 @@ def for_many_fits(X: Any) -> Any:
     """``X``, with its partitions computed once if a Dask cluster can hold them."""
     if not is_lazy(X):
         return X
-    from expfam_bregman.engine.distributed import on_cluster
-
     return X.persist() if on_cluster() else X
 
 
@@ -151,8 +147,6 @@ def rewritten(function: Callable[..., Any], X: Any, per_row: dict[str, Any], use
         raise ValueError(f"{user} returns a whole table. Open it with Dask, or pass it in batches.")
     if not is_lazy(X):
         return function(X, per_row)
-    from expfam_bregman.engine.distributed import by_partition
-
     if any(np.ndim(values) for values in per_row.values()):
         raise ValueError(f"On Dask input, {user} takes extras only as names of columns of X.")
     return by_partition(lambda table: function(table, per_row), X, user)

@@ -41,7 +41,7 @@ class _Tallies:
     tables: list[Block] | None
     limit: int
 
-    def __add__(self, other: "_Tallies") -> "_Tallies":
+    def __add__(self, other: _Tallies) -> _Tallies:
         if self.tables is None or other.tables is None:
             return _Tallies(None, self.limit)
         tables = self.tables + other.tables

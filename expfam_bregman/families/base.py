@@ -16,6 +16,7 @@ from expfam_bregman.engine.blocks import Block
 from expfam_bregman.engine.columns import Columns, numbered
 from expfam_bregman.engine.survey import Survey
 from expfam_bregman.families.emission import Emission
+lazy from expfam_bregman.families.custom import from_cumulant
 
 
 class Family(ABC):
@@ -111,7 +112,7 @@ class Family(ABC):
         sampler: Callable[[Array, np.random.Generator], Array] | None = None,
         support: Any = None,
         discrete: bool = False,
-    ) -> "Family":
+    ) -> Family:
         """Your own family, log p(x) = θ·x − ψ(θ) + log h(x), from a SymPy expression for ψ.
 
         ``domain`` is the (low, high) range of θ, by default all that its ``symbol`` allows. The
@@ -126,8 +127,6 @@ class Family(ABC):
         >>> round(float(geometric.divergence(0, 1)), 4)
         0.6931
         """
-        from expfam_bregman.families.custom import from_cumulant
-
         if domain is None and symbol is not None and not getattr(symbol, "is_Symbol", False):
             symbol, domain = None, symbol
         return from_cumulant(cumulant, symbol, domain, name, log_base, sampler, support, discrete)
@@ -145,11 +144,11 @@ class Family(ABC):
         """
         raise ValueError(f"The {self.name} family has no PyMC form: it lacks pymc_log_terms.")
 
-    def variants(self, survey: Survey) -> list["Family"]:
+    def variants(self, survey: Survey) -> list[Family]:
         """The forms of the family that ``select`` tries on these columns."""
         return [self]
 
-    def guesses(self, survey: Survey) -> list["Family"]:
+    def guesses(self, survey: Survey) -> list[Family]:
         """If it needs a setting that EM cannot fit: itself with values worth trying, best first."""
         return []
 
@@ -157,7 +156,7 @@ class Family(ABC):
         """Which of a table's ``free`` columns to model, and whether each is categorical."""
         return dict.fromkeys(free, self.takes_labels)
 
-    def split(self, columns: Columns) -> list[tuple["Family", tuple[int, ...]]]:
+    def split(self, columns: Columns) -> list[tuple[Family, tuple[int, ...]]]:
         """The independent parts: each a family, with the indices of its columns."""
         return [(self, numbered(len(columns)))]
 

@@ -6,12 +6,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+lazy import pytensor.tensor as pt
 
 from expfam_bregman._types import Array
 from expfam_bregman.convex.formula import Formula, Symbolic, evaluate, functions, on_array
 from expfam_bregman.convex.interval import Interval
 from expfam_bregman.families.natural import NaturalFamily
 from expfam_bregman.families.special import on_counts
+lazy from expfam_bregman.convex import symbolic
 
 Sampler = Callable[[Array, np.random.Generator], Array]
 
@@ -55,8 +57,6 @@ class CustomFamily(NaturalFamily):
         return on_counts(carrier, x) if self.whole and self.interval.low >= 0 else carrier(x)
 
     def pymc_log_terms(self, pm: Any, x: Any, given: Mapping[str, Any]) -> Any:
-        import pytensor.tensor as pt
-
         natural, cumulant = given["natural"], self.function.derivatives[0]
         meanings = functions(pt, pt)
         carrier = evaluate(self.carrier or 0.0, x.astype("float64"), meanings)
@@ -81,8 +81,6 @@ def from_cumulant(
     support: Any,
     discrete: bool,
 ) -> CustomFamily:
-    from expfam_bregman.convex import symbolic
-
     expression = symbolic.in_x(cumulant, "The cumulant")
     variables: set[Any] = getattr(cumulant, "free_symbols", set())
     if not variables or (symbol is not None and variables != {symbol}):
@@ -116,7 +114,7 @@ def _interval(given: Any, what: str) -> Interval:
         interval = Interval(
             float(-np.inf if low is None else low), float(np.inf if high is None else high)
         )
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"{what} must be a pair (low, high), got {given!r}.") from None
     if not interval.low < interval.high:
         raise ValueError(f"{what} must have low < high, got {given!r}.")

@@ -1,5 +1,6 @@
 """The distinct counts of each column, so that dear functions are evaluated once for each."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -46,7 +47,7 @@ class Distinct:
 
     def row_sums(self, terms: Array) -> Array:
         """From (..., entries) to (..., rows), without the gaps."""
-        lines, empty_row = terms.reshape(-1, len(self.counts)).copy(), 0.0
+        lines, empty_row = terms.reshape(-1, len(self.counts)).copy(), np.zeros(1)
         lines[:, self._gaps] = 0.0
         if self._is_sparse:
             at_zero = lines[:, self._zeros]
@@ -56,7 +57,7 @@ class Distinct:
 
     def tally(self, shares: Array) -> Array:
         """From (..., rows) to (..., entries), with nothing for the gaps."""
-        flat = shares.reshape(np.prod(shares.shape[:-1]), shares.shape[-1])
+        flat = shares.reshape(math.prod(shares.shape[:-1]), shares.shape[-1])
         lines = (self._cells.T @ flat.T).T.copy()
         if self._is_sparse:
             implicit = flat.sum(axis=1, keepdims=True) - self.column_sums(lines)
@@ -70,7 +71,7 @@ class CountBlock(Block):
     """A block of counts that remembers its table."""
 
     @classmethod
-    def of(cls, block: Block) -> "CountBlock":
+    def of(cls, block: Block) -> CountBlock:
         return block if isinstance(block, cls) else cls(**vars(block))
 
     @cached_property

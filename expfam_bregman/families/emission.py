@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -16,7 +15,7 @@ from expfam_bregman.engine.fused import Features
 from expfam_bregman.engine.survey import Survey
 
 # Named arrays, always with "means". Their leading axes are (starts, components).
-Parameters: TypeAlias = dict[str, Array]
+type Parameters = dict[str, Array]
 
 # No component gets narrower than this share of the data's resolution.
 FLOOR = 1e-3
@@ -106,7 +105,7 @@ class Emission(ABC):
         """log h for each row: the part of the log-density that no parameter touches."""
         return 0.0
 
-    def for_sweeps(self) -> "Emission":
+    def for_sweeps(self) -> Emission:
         """The form for whole passes of EM, which need no row's own density."""
         return self
 

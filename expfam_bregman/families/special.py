@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-import scipy  # It imports scipy.special on first use.
+lazy from scipy.special import gammaln
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.jit import kernel
@@ -87,4 +87,4 @@ def on_counts(function: Callable[[Array], Array], counts: Array) -> Array:
 
 
 def log_factorial(counts: Array) -> Array:
-    return on_counts(lambda x: scipy.special.gammaln(x + 1), counts)
+    return on_counts(lambda x: gammaln(x + 1), counts)

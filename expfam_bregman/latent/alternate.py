@@ -40,7 +40,7 @@ class Settings:
         if self.forward_steps is not None:
             check_count(self.forward_steps, "forward_steps")
 
-    def shortened(self) -> "Settings":
+    def shortened(self) -> Settings:
         """Enough to tell good starts from bad. The LMB rule needs them nearer their limits."""
         tol, most = (1e-4, 25) if self.select == "fit" else (1e-6, 200)
         # The tolerance also sets how exact each projection is, and plain iterates must stay so.

@@ -67,7 +67,7 @@ class FactorisedModel:
     def __init__(self, factors: Sequence[Factor], n_classes: int) -> None:
         self.factors, self.n_classes = factors, n_classes
         ends = np.cumsum([1, *(factor.width for factor in factors)])
-        self.parts = list(map(slice, ends[:-1], ends[1:]))
+        self.parts = list(map(slice, ends[:-1], ends[1:], strict=True))
         spans = np.column_stack([ends[:-1], ends[1:]])
         self._closed = [
             spans[[isinstance(factor, kind) for factor in factors]]

@@ -36,7 +36,7 @@ class Levels:
     def locate(self, values: Array) -> Array:
         return np.searchsorted(self.nodes, values)
 
-    def refined(self) -> "Levels":
+    def refined(self) -> Levels:
         return self
 
 
@@ -71,7 +71,7 @@ class Panels:
         places = (values - low) * (n / (high - low))
         return places.clip(0, n - 1, out=places).astype(np.intp)
 
-    def refined(self) -> "Panels":
+    def refined(self) -> Panels:
         """Half as many panels again, which are narrower and reach further past open ends."""
         n_panels = len(self.edges) - 1
         beyond = np.diff(self.edges).mean() * np.arange(1, math.ceil(n_panels / 12) + 1)
@@ -107,7 +107,7 @@ class Grid:
             weights = np.outer(weights, axis.weights).ravel()
         return weights
 
-    def refined(self, times: int) -> "Grid":
+    def refined(self, times: int) -> Grid:
         finer = Grid(tuple(axis.refined() for axis in self.axes))
         return finer.refined(times - 1) if times else self
 

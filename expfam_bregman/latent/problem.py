@@ -55,7 +55,7 @@ class Problem:
     pseudo: Array | None = None
 
     @classmethod
-    def on_table(cls, model: AdditiveModel, empirical: Array, smoothing: float) -> "Problem":
+    def on_table(cls, model: AdditiveModel, empirical: Array, smoothing: float) -> Problem:
         """Move the share ``smoothing`` of the mass to a uniform density, and check the result."""
         if smoothing and np.isfinite(empirical).all() and empirical.min() >= 0:
             uniform = np.average(empirical, weights=model.weights_y)

@@ -1,7 +1,7 @@
 """A table as the user gave it: named columns of numbers or text."""
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from expfam_bregman.convex.cells import require_within
 from expfam_bregman.convex.interval import REALS
 from expfam_bregman.engine.checks import refuse_lazy
 
-Values: TypeAlias = Array | pd.Series
+type Values = Array | pd.Series
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Raw:
     values: list[Values]
 
     @classmethod
-    def read(cls, estimator: Any, X: Any, reset: bool) -> "Raw":
+    def read(cls, estimator: Any, X: Any, reset: bool) -> Raw:
         """``reset`` records the columns in a fit; otherwise they must be those recorded."""
         refuse_lazy(X, "LatentBregman")
         if np.ma.isMaskedArray(X):
@@ -43,7 +43,7 @@ class Raw:
     def shape(self) -> tuple[int, int]:
         return len(self.values[0]), len(self.values)
 
-    def where(self, kept: Array) -> "Raw":
+    def where(self, kept: Array) -> Raw:
         return self if kept.all() else Raw(self.names, [values[kept] for values in self.values])
 
     def require_complete(self) -> None:

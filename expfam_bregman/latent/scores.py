@@ -6,7 +6,7 @@ import numpy as np
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.fused import share_out
-from expfam_bregman.threads import Result, ordered_map, spans
+from expfam_bregman.threads import ordered_map, spans
 
 _BLOCK_CELLS = 2**18  # Smaller blocks make threads queue for the GIL, larger ones miss the cache.
 _FEW_BLOCKS = 4  # Fewer are done before threads have woken.
@@ -20,7 +20,7 @@ def by_blocks(
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def each_block(
+def each_block[Result](
     function: Callable[[slice], Result], shape: tuple[int, ...], n_jobs: int | None
 ) -> list[Result]:
     blocks = spans(shape[0], _BLOCK_CELLS // min(max(shape[1], 6), 32))

@@ -33,7 +33,7 @@ class Constraints(NamedTuple):
         bounds: Array,
         prior: Matrix,
         is_product: Array | None = None,
-    ) -> "Constraints":
+    ) -> Constraints:
         """On the rows of x·prior and y·prior: distances, except where ``is_product``."""
         plus, minus, sizes = difference(x, y) @ prior, np.zeros(x.shape), np.zeros(len(x))
         if is_product is not None:
@@ -46,7 +46,7 @@ class Constraints(NamedTuple):
             sizes[is_product] = (x_norm * y_norm)[:, 0]
         return cls(plus, minus, sizes, relations.astype(float), bounds.astype(float))
 
-    def in_basis(self, basis: Array) -> "Constraints":
+    def in_basis(self, basis: Array) -> Constraints:
         """The same constraints with every vector multiplied by ``basis`` on the right."""
         return self._replace(plus=self.plus @ basis, minus=self.minus @ basis)
 

@@ -34,17 +34,17 @@ class LogDetMatrix:
     scalar = Burg()
 
     @classmethod
-    def identity(cls, r: int) -> "LogDetMatrix":
+    def identity(cls, r: int) -> LogDetMatrix:
         return cls(np.eye(r), np.eye(r), np.ones(3))
 
     @classmethod
-    def of(cls, factor: Array, constraints: Constraints) -> "LogDetMatrix":
+    def of(cls, factor: Array, constraints: Constraints) -> LogDetMatrix:
         """A = factorᵀ·factor, ready for these constraints."""
         return cls(factor, np.eye(len(factor)), np.ones(3), constraints.in_basis(factor.T))
 
     def swept(
         self, constraints: Constraints, gamma: float, multipliers: Array, order: Array
-    ) -> tuple["LogDetMatrix", float]:
+    ) -> tuple[LogDetMatrix, float]:
         """Project onto each constraint, updating ``multipliers``. Also the largest residual,
         which is NaN after an overflow."""
         matrix, worst = replace(self, inner=self.inner.copy(), traces=self.traces.copy()), 0.0

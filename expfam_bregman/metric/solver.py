@@ -6,7 +6,7 @@ under LogDet Newton's method then takes over.
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import eigvalsh
@@ -19,7 +19,7 @@ from expfam_bregman.metric.logdet import LogDetMatrix
 from expfam_bregman.metric.newton import newton_step
 from expfam_bregman.metric.von_neumann import VonNeumannMatrix
 
-Learner: TypeAlias = LogDetMatrix | VonNeumannMatrix
+type Learner = LogDetMatrix | VonNeumannMatrix
 
 # Sweeps between two looks at the whole matrix, which cost O(r³).
 _ROUND = 20

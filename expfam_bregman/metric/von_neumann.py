@@ -31,7 +31,7 @@ class VonNeumannMatrix:
 
     def swept(
         self, constraints: Constraints, gamma: float, multipliers: Array, order: Array
-    ) -> tuple["VonNeumannMatrix", float]:
+    ) -> tuple[VonNeumannMatrix, float]:
         """Project onto each constraint, updating ``multipliers``. Also the largest residual."""
         logarithm = self.logarithm.copy()
         residual = _sweep(logarithm, *constraints, 1 / gamma, multipliers, order)

@@ -51,7 +51,7 @@ class Climbers(NamedTuple):
     @classmethod
     def at(
         cls, theta: Array, log_likelihood: Array, image: Array, ring: tuple[int, int], error: float
-    ) -> "Climbers":
+    ) -> Climbers:
         """``error`` is that of the log-likelihoods, if it is more than their last digits."""
         n, notes = len(theta), np.zeros(len(theta), _NOTES)
         notes["log_likelihood"] = np.fmax(log_likelihood, -np.inf)

@@ -36,12 +36,16 @@ class Geometry:
         return [(values, sizes.max()) for values, sizes in pairs]
 
     @cached_property
-    def whitened(self) -> "Geometry":
+    def whitened(self) -> Geometry:
         """With correlations removed, which shows groups that lie across the long axis."""
         views = [_whitened(view, self.w) for view in self.views]
-        return self if all(map(operator.is_, views, self.views)) else Geometry(views, self.w)
+        return (
+            self
+            if all(map(operator.is_, views, self.views, strict=True))
+            else Geometry(views, self.w)
+        )
 
-    def principal(self, rank: int, rng: np.random.Generator) -> "Geometry":
+    def principal(self, rank: int, rng: np.random.Generator) -> Geometry:
         """In the few directions along which the rows vary most, for the noise that they have."""
         units, precisions = zip(*(_noise(view, self.w) for view in self.views), strict=True)
         precision = np.average(precisions, axis=0, weights=list(map(len, units)))

@@ -272,7 +272,7 @@ def _given_centers(init: Any, k: int, divergence: Divergence, columns: Columns) 
         init = init[list(columns.names)]
     try:
         centers = np.array(init.toarray() if sparse.issparse(init) else init, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"init must be 'k-means++', 'random' or centres, got {init!r}.") from None
     if centers.shape != (k, len(columns)):
         raise ValueError(f"init must have shape {(k, len(columns))}, got {centers.shape}.")

@@ -37,7 +37,7 @@ class Table:
     limits: tuple[float, float]
 
     @classmethod
-    def of(cls, source: Source, generator: Legendre, origin: Array, is_sparse: bool) -> "Table":
+    def of(cls, source: Source, generator: Legendre, origin: Array, is_sparse: bool) -> Table:
         total, size, *close = source.total(partial(_totals, generator, origin))
         low, high = generator.domain.low, generator.domain.high
         low, high = np.where(close, np.nextafter([low, high], [high, low]), [low, high])
@@ -106,7 +106,7 @@ class _Glance:
     n_stored: int
     is_sparse: bool
 
-    def __add__(self, other: "_Glance") -> "_Glance":
+    def __add__(self, other: _Glance) -> _Glance:
         extremes = _extremes(np.concatenate([self.extremes, other.extremes]))
         return _Glance(extremes, self.n_stored + other.n_stored, self.is_sparse or other.is_sparse)
 

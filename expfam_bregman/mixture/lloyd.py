@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from expfam_bregman.engine.progress import Progress
 from expfam_bregman.mixture.kmeans_table import Table
 from expfam_bregman.mixture.voronoi import Cells
 
-Box: TypeAlias = tuple[Array, Array]
+type Box = tuple[Array, Array]
 
 _BOUNDED_ROWS = 1 << 23  # Bounds take 8 bytes a row, and are kept for at most this many.
 

@@ -43,7 +43,7 @@ class Model:
         self.emissions = [part.emission for part in self.parts]
         self.is_coupled = any(emission.is_coupled for emission in self.emissions)
 
-    def for_sweeps(self) -> "Model":
+    def for_sweeps(self) -> Model:
         """With each emission in its form for whole passes."""
         model = copy(self)
         model.emissions = [emission.for_sweeps() for emission in self.emissions]

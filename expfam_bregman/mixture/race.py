@@ -43,10 +43,10 @@ class Standings:
     merit: Array
     votes: Array
 
-    def __getitem__(self, places: Any) -> "Standings":
+    def __getitem__(self, places: Any) -> Standings:
         return Standings(self.theta[places], self.merit[places], self.votes[places])
 
-    def merged(self, theta: Array, merit: Array, votes: Array, tie: float) -> "Standings":
+    def merged(self, theta: Array, merit: Array, votes: Array, tie: float) -> Standings:
         """With more fits, of which those within ``tie`` of an optimum count towards it."""
         merit, votes = np.r_[self.merit, merit], np.r_[self.votes, votes]
         kept: list[int] = []

@@ -26,7 +26,7 @@ class Statistics:
     sums: Sequence[Array]
     objective: Array
 
-    def __add__(self, other: "Statistics") -> "Statistics":
+    def __add__(self, other: Statistics) -> Statistics:
         sums = [ours + theirs for ours, theirs in zip(self.sums, other.sums, strict=True)]
         return Statistics(self.mass + other.mass, sums, self.objective + other.objective)
 
@@ -52,7 +52,7 @@ class Rows:
             return None
         return features[0] if len(features) == 1 else Features.join(features)
 
-    def pieces(self, n_scores: int) -> Iterator["Rows"]:
+    def pieces(self, n_scores: int) -> Iterator[Rows]:
         """The rows in pieces for which ``n_scores`` scores each are a small array."""
         if len(self.w) * n_scores <= _SCORES:
             return iter([self])
@@ -155,7 +155,7 @@ class Sweep:
         self._totals: list[Array] | None = None  # The weight and each part's, from the first pass.
 
     @classmethod
-    def of(cls, model: Model, block: Block, n_scores: int, n_jobs: int | None) -> "Sweep":
+    def of(cls, model: Model, block: Block, n_scores: int, n_jobs: int | None) -> Sweep:
         """On rows in memory, split so that each part is worth a thread for ``n_scores`` a row."""
         least = max(emission.block_rows for emission in model.emissions)
         n_rows = max(least, int(3e5 / (n_scores * row_cost(model))))

@@ -95,7 +95,7 @@ class Cells:
         return *filled, k
 
     @np.errstate(all="ignore")
-    def drift(self, old: "Cells", reach: Array, n_jobs: int | None) -> Array:
+    def drift(self, old: Cells, reach: Array, n_jobs: int | None) -> Array:
         """The table that carries bounds over from ``old``. Most rows lie within ``reach``."""
         table = np.empty((len(reach), 5), np.float32)
         table[:, 3] = reach

@@ -1,5 +1,22 @@
-"""Figures of fitted models, drawn with matplotlib. The names are listed in ``__init__.pyi``."""
+"""Figures of fitted models, drawn with matplotlib."""
 
-import lazy_loader
+lazy from expfam_bregman.plots.curves import selection
+lazy from expfam_bregman.plots.estimates import profiles
+lazy from expfam_bregman.plots.fitted import mixture, rootogram
+lazy from expfam_bregman.plots.heatmap import coclusters, components
+lazy from expfam_bregman.plots.plane import cells
+lazy from expfam_bregman.plots.posterior import posterior_intervals, posterior_predictive
+lazy from expfam_bregman.plots.shape import divergence
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__ = [
+    "cells",
+    "coclusters",
+    "components",
+    "divergence",
+    "mixture",
+    "posterior_intervals",
+    "posterior_predictive",
+    "profiles",
+    "rootogram",
+    "selection",
+]

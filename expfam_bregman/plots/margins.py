@@ -79,7 +79,7 @@ class Margin:
     counted: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, model: Mixture, indices: list[int]) -> "Margin":
+    def of(cls, model: Mixture, indices: list[int]) -> Margin:
         bound = model.model_
         part, reported = next(
             pair

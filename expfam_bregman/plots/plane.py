@@ -180,7 +180,7 @@ def _of_mixture(model: Mixture, source: Source, pair: list[int]) -> _Scene:
         elif joint and "covariances" in joint.parameters:
             own = joint.log_density(_mesh(x, y).reshape(-1, 2), {}).reshape(-1, len(y), len(x))
         else:
-            across, up = map(_along, margins, (x, y), typical)
+            across, up = map(_along, margins, (x, y), typical, strict=True)
             own = across[:, None, :] + up[:, :, None]
         return own + np.log(model.weights_)[:, None, None]
 

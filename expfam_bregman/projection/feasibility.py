@@ -31,7 +31,7 @@ class Cut(NamedTuple):
     level_size: float | Array
 
     @classmethod
-    def of(cls, system: System, weights: Array) -> "Cut":
+    def of(cls, system: System, weights: Array) -> Cut:
         weights = np.where(system.at_most, np.maximum(weights, 0.0), weights)
         sizes = np.abs(weights)
         A, b = system.A, system.b
@@ -39,11 +39,12 @@ class Cut(NamedTuple):
 
     def misses(self, generator: Legendre, typical: Array, tol: float) -> bool:
         """Whether no point of the domain obeys the cut, even with a relative error of ``tol``."""
-        normal, noise, domain = self.normal, _CANCELLED * self.normal_size, generator.domain
+        normal, domain = self.normal, generator.domain
+        noise: Array | float = _CANCELLED * self.normal_size
         if not np.isfinite(noise).all():
             return False
         if isinstance(generator, Spectral):
-            normal, noise = np.linalg.eigvalsh(unflatten(normal)), noise.max()
+            normal, noise = np.linalg.eigvalsh(unflatten(normal)), np.max(noise)
             domain, typical = generator.scalar.domain, np.abs(typical).max()
         corner = np.where(normal > 0, domain.low, domain.high)
         cancelled = np.isinf(corner) & (np.abs(normal) <= noise)

@@ -27,7 +27,7 @@ class System:
     at_most: Array
 
     @classmethod
-    def read(cls, shape: tuple[int, ...], A_eq: Any, b_eq: Any, A_ub: Any, b_ub: Any) -> "System":
+    def read(cls, shape: tuple[int, ...], A_eq: Any, b_eq: Any, A_ub: Any, b_ub: Any) -> System:
         """Validate the user's constraints on a point of this shape. Equalities come first."""
         equal, upper = _read_rows(A_eq, b_eq, "eq", shape), _read_rows(A_ub, b_ub, "ub", shape)
         at_most = np.repeat([False, True], [len(equal[1]), len(upper[1])])

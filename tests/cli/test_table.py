@@ -304,7 +304,7 @@ def test_row_names_as_r_writes_them(read, separator, names):
         'NA,15.5,"male"',
         '1,2,"male"',
     ]
-    lines = ['"visits","income","sex"', *map('"{}",{}'.format, names, rows)]
+    lines = ['"visits","income","sex"', *map('"{}",{}'.format, names, rows, strict=True)]
     assert_clean(read("\n".join(lines).replace(",", separator)))
 
 

@@ -5,7 +5,7 @@ from scipy import sparse, stats
 from scipy.special import logsumexp
 
 import expfam_bregman as eb
-from expfam_bregman.families import distinct
+from expfam_bregman.families import distinct, negative_binomial
 
 
 @pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
@@ -27,14 +27,13 @@ def test_sums_over_the_table_equal_sums_over_the_cells(kind):
 
 @pytest.mark.parametrize("exposed", [False, True])
 @pytest.mark.parametrize("scale", [1, 1e5])
-def test_sparse_pieces_give_the_dense_fit_and_scipys_density(monkeypatch, exposed, scale):
+def test_sparse_rows_in_batches_give_the_dense_fit_and_scipys_density(monkeypatch, exposed, scale):
     rng = np.random.default_rng(1)
     means, exposure = scale * np.array([[1, 9.0], [12, 2]]), rng.uniform(0.5, 2, 200) ** exposed
     X = rng.negative_binomial(3, 3 / (3 + means[np.arange(200) % 2] * exposure[:, None]))
     extras = {"exposure": exposure} if exposed else {}
     dense = eb.Mixture(2, "negative_binomial", init=means).fit(X, **extras)
-    monkeypatch.setattr(distinct, "_TERMS", 30 if scale == 1 else 300)
-    monkeypatch.setattr(distinct, "_FEW", 2)
+    monkeypatch.setattr(negative_binomial, "_TERMS", 1)
     model = eb.Mixture(2, "negative_binomial", init=means).fit(sparse.csr_array(X), **extras)
     assert model.log_likelihood_ == pytest.approx(dense.log_likelihood_, abs=1e-6)
     mean, size = model.means_[:, None] * exposure[:, None], model.sizes_[:, None]

@@ -144,7 +144,7 @@ def test_the_complete_data_principle_under_kl_is_logistic_regression():
     label = (X @ [1, -1] + rng.logistic(size=80) > 0) * 1
     features = np.stack([np.zeros((80, 3)), np.c_[np.ones(80), X]], axis=1)
     fit = eb.minimum_bregman(features, np.eye(2)[label] / 80)
-    peer = LogisticRegression(C=np.inf, tol=1e-12, solver="newton-cholesky").fit(X, label)
+    peer = LogisticRegression(alpha=0.0, tol=1e-12, solver="newton-cholesky").fit(X, label)
     assert_allclose(fit.multipliers, np.r_[peer.intercept_, peer.coef_[0]], atol=1e-7)
     with pytest.raises(ValueError, match="boundary"):
         eb.minimum_bregman(features, np.eye(2)[(X[:, 0] > 0) * 1] / 80)

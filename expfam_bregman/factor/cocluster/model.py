@@ -30,7 +30,7 @@ class Basis:
     blocks: bool = True
 
     @property
-    def T(self) -> "Basis":
+    def T(self) -> Basis:
         return Basis(self.columns, self.rows, self.blocks)
 
     @property
@@ -77,7 +77,7 @@ class Terms:
     places: Array | None = None
 
     @property
-    def T(self) -> "Terms":
+    def T(self) -> Terms:
         return Terms(self.blocks.T, self.columns, self.rows, self.span, self.residual)
 
     @property
@@ -86,7 +86,7 @@ class Terms:
         parts = self.blocks, self.rows, self.columns
         return max(np.abs(part).max(where=np.isfinite(part), initial=0.0) for part in parts)
 
-    def condensed(self) -> "Terms":
+    def condensed(self) -> Terms:
         """With each row term stored once, if there are many and they repeat, as for counts."""
         n, width = self.rows.shape
         if width > 1 or n < 4 * _PROBE or 2 * len(np.unique(self.rows[:: n // _PROBE])) > _PROBE:

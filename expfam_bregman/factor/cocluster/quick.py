@@ -47,7 +47,7 @@ class QuickSearch:
         for table in (table for table, own in zip(tables, self._own, strict=True) if own):
             values = table.margins.weight[:, 0] * table.generator.value(table.means)
             offset -= float(table.u @ values)
-        rows, columns = map(_axis, tables, exact.kinds, self._own)
+        rows, columns = map(_axis, tables, exact.kinds, self._own, strict=True)
         is_kl = type(tables[0].generator) is Entropy
         self.problem = kernels.Problem((rows, columns), is_kl, offset)
 

@@ -57,7 +57,7 @@ class Search:
             gain = history[-2] - history[-1] if len(history) > 1 else np.inf
             return not state.moved or gain <= tol * history[-1]
 
-        if near is None or not all(map(np.array_equal, labels, near.labels)):
+        if near is None or not all(map(np.array_equal, labels, near.labels, strict=True)):
             near = self.start(Layout.of(self.tables, labels, self.counts))
         return iterate(self.step, near, stop=stop, max_iter=max_iter, progress=self.progress)
 

@@ -79,7 +79,7 @@ class Weights:
             own = pool(times(self.own, factors, rows), labels, count)
         return self._add(shared, own)
 
-    def of_columns(self, columns: Array) -> "Weights":
+    def of_columns(self, columns: Array) -> Weights:
         shared = None if self.shared is None else self.shared[columns]
         return Weights(self.n_rows, shared, None if self.own is None else self.own[:, columns])
 
@@ -106,15 +106,15 @@ class Sums:
     weight: Array
 
     @property
-    def T(self) -> "Sums":
+    def T(self) -> Sums:
         return Sums(self.total.T, self.weight.T)
 
-    def merged(self) -> "Sums":
+    def merged(self) -> Sums:
         """The sums over each row, as one column."""
         ones = np.ones((self.total.shape[1], 1))
         return Sums(self.total @ ones, self.weight @ ones)
 
-    def by_cluster(self, labels: Array, count: int, row_weights: Array) -> "Sums":
+    def by_cluster(self, labels: Array, count: int, row_weights: Array) -> Sums:
         total, weight = np.zeros((2, count, self.total.shape[1]))
         for first in range(0, len(labels), step := max(1, _PIECE // count)):
             part = slice(first, first + step)
@@ -159,11 +159,11 @@ class Table:
         self.is_product = self.weights.own is None
         self.has_implicit_zeros = e is None and sparse.issparse(x)
 
-    def transposed(self) -> "Table":
+    def transposed(self) -> Table:
         x, e, gaps = (None if part is None else transposed(part) for part in self.parts)
         return Table(self.generator, x, e, gaps, self.v, self.u)
 
-    def of_rows(self, rows: Array, u: Array) -> "Table":
+    def of_rows(self, rows: Array, u: Array) -> Table:
         x, e, gaps = (None if part is None else part[rows] for part in self.parts)
         return Table(self.generator, x, e, gaps, u, self.v)
 
@@ -260,7 +260,7 @@ class Layout:
     @classmethod
     def of(
         cls, tables: Sequence[Table], labels: Sequence[Array], counts: tuple[int, int]
-    ) -> "Layout":
+    ) -> Layout:
         rows, columns = (
             Side(tables[a], labels[a], tables[a].pooled(labels[1 - a], counts[1 - a]))
             for a in (0, 1)
@@ -268,7 +268,7 @@ class Layout:
         return cls(rows, columns)
 
     @property
-    def T(self) -> "Layout":
+    def T(self) -> Layout:
         return Layout(self.columns, self.rows)
 
     @property
@@ -280,7 +280,7 @@ class Layout:
         """The sums over each co-cluster, (k, l)."""
         return self.rows.across.by_cluster(self.rows.labels, self.counts[0], self.rows.table.u)
 
-    def relabelled(self, labels: Array) -> "Layout":
+    def relabelled(self, labels: Array) -> Layout:
         """The layout with other row labels."""
         rows, columns = self.rows, self.columns
         down = columns.table.pooled(labels, self.counts[0])

@@ -31,7 +31,7 @@ class Block:
             return self
         return type(self)(self.X[rows], None if self.missing is None else self.missing[rows])
 
-    def dense(self) -> "Block":
+    def dense(self) -> Block:
         return self
 
     @cached_property

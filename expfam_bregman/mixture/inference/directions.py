@@ -33,7 +33,7 @@ class Directions:
                 moves.append(_one_by_one(group, theta, units * free))
             shared += [group.unknown.shared] * len(moves[-1])
             ends[group.part + 1] = len(shared)
-        self.slots = list(map(range, ends[:-1], ends[1:]))
+        self.slots = list(map(range, ends[:-1], ends[1:], strict=True))
         self.shared, joined = np.array(shared), np.concatenate(moves)
 
         sizes = np.abs(joined)

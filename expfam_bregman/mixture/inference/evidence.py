@@ -27,7 +27,7 @@ class Evidence:
     is_sample: bool = False
 
     @classmethod
-    def of(cls, data: fitting.Data, k: int) -> "Evidence":
+    def of(cls, data: fitting.Data, k: int) -> Evidence:
         model, source = data.model, data.source
         if too_many(model, k):
             return cls(None)

@@ -34,7 +34,7 @@ class _Terms:
     between: Array  # (directions, directions)
     sums: list[Any]
 
-    def __add__(self, other: "_Terms") -> "_Terms":
+    def __add__(self, other: _Terms) -> _Terms:
         sums = [ours + theirs for ours, theirs in zip(self.sums, other.sums, strict=True)]
         between = self.between + other.between
         return _Terms(self.slopes + other.slopes, self.within + other.within, between, sums)

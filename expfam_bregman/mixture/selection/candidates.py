@@ -22,7 +22,7 @@ class Candidate:
     guessed: frozenset[Family] = frozenset()
 
     @classmethod
-    def of(cls, by_column: Sequence[Family], guessed: Iterable[Family] = ()) -> "Candidate":
+    def of(cls, by_column: Sequence[Family], guessed: Iterable[Family] = ()) -> Candidate:
         groups: dict[Family, list[int]] = {}
         for j, family in enumerate(by_column):
             groups.setdefault(family, []).append(j)
