@@ -43,12 +43,16 @@ ColumnOutput = Annotated[
 MaxIter = Annotated[int, typer.Option("--max-iter", min=1, help="Most iterations of a start.")]
 
 
+# Spelled out in the dataclass, this would import pandas for --help.
+type _Origin = Table | None
+
+
 @dataclass(frozen=True)
 class _Input:
     """A matrix, and the table that it came from, if any."""
 
     X: Any
-    table: Table | None = None
+    table: _Origin = None
 
     @classmethod
     def read(cls, source: Source, weights: str | None = None) -> _Input:

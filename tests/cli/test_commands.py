@@ -246,13 +246,13 @@ def test_a_small_fit_loads_no_heavy_library(run):
     subprocess.run([sys.executable, "-c", script, "fit", "g.csv"], check=True, capture_output=True)
 
 
-def test_formulas_are_printed_without_the_libraries_for_tables():
+@pytest.mark.parametrize("words", [["divergence", "poisson", "--at", "3", "2"], ["--help"]])
+def test_formulas_and_help_are_printed_without_the_libraries_for_tables(words):
     script = (
         "import sys; from expfam_bregman.cli import main; assert main() == 0; "
         "assert not {'pandas', 'joblib', 'sklearn', 'scipy.special'} & set(sys.modules)"
     )
-    command = [sys.executable, "-c", script, "divergence", "poisson", "--at", "3", "2"]
-    subprocess.run(command, check=True, capture_output=True)
+    subprocess.run([sys.executable, "-c", script, *words], check=True, capture_output=True)
 
 
 def test_without_a_writable_home_the_caches_go_to_a_temporary_folder(tmp_path):
