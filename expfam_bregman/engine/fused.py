@@ -24,6 +24,7 @@ from expfam_bregman.engine.lanes import total as added
 
 _NONE = -1
 _PAIR = 2 * _LINE
+_DEPTH = 2 if HAS_AVX512 else 1  # The products' running sums fill half of the 32 or 16 registers.
 _SMALL = 1 << 15  # On so few cells, a dense pass is over before SciPy has set up a sparse one.
 _WIDE = 256  # From so many columns, up to eight scores are quicker without a tile.
 _LOG_2 = 0.6931471805599453
@@ -165,9 +166,11 @@ def _exp(x: float) -> float:
     rounded = x * (1 / _LOG_2) + 6755399441055744.0
     power = rounded - 6755399441055744.0
     r = (x - power * 0.6931471803691238) - power * 1.9082149292705877e-10
-    p = 1 / 40320 + r * (1 / 362880 + r * (1 / 3628800 + r * (1 / 39916800 + r * (1 / 479001600))))
-    p = 1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r * (1 / 5040 + r * p))))
-    value = (1 + r * (1 + r * (0.5 + r * p))) * _reinterpret((_reinterpret(rounded) + 1023) << 52)
+    q = r * r  # The odd and the even terms do not wait for each other.
+    even = 1 / 24 + q * (1 / 720 + q * (1 / 40320 + q * (1 / 3628800 + q * (1 / 479001600))))
+    odd = 1 / 6 + q * (1 / 120 + q * (1 / 5040 + q * (1 / 362880 + q * (1 / 39916800))))
+    series = 1 + (r + q * ((0.5 + r * odd) + q * even))
+    value = series * _reinterpret((_reinterpret(rounded) + 1023) << 52)
     return 0.0 if x < _LOWEST_SCORE else value
 
 
@@ -205,7 +208,7 @@ def _fill(rows: Array, origin: Array, recipe: Array, tile: Array, turned: Array)
         elif b >= 0:
             for i in range(step):
                 tile[f, i] = tile[a, i] * tile[b, i]
-        elif width < 12:
+        elif width < 12 or not HAS_AVX512:  # Transposing in registers would not pay.
             shift = origin[a]
             for i in range(n):
                 tile[f, i] = rows[i, a] - shift
@@ -221,42 +224,33 @@ def _fill(rows: Array, origin: Array, recipe: Array, tile: Array, turned: Array)
                 tile[f, i] = turned[place, i] - shift
 
 
-# With AVX-512's 32 registers, these two products match the best BLAS, which repacks both matrices,
-# and are twice as quick as one that was built for, or has mistaken the chip for, an older one.
+# These two products match or beat BLAS, which repacks both matrices. At a depth of one, half of their
+# sums are repeats or unused, and the compiler drops those.
 @kernel
 def _score_tile(coefficients: Array, tile: Array, scores: Array) -> None:
-    """scores = coefficients @ tile, for four components and two lines at a time."""
-    if not HAS_AVX512:
-        np.dot(coefficients, tile, scores)
-        return
+    """scores = coefficients @ tile, for four components and one or two lines at a time."""
     last, lines = len(scores) - 1, tile.shape[1] // _LINE
-    for line in range(0, lines, 2):
+    for line in range(0, lines, _DEPTH):
         for c in range(0, len(scores), 4):
             c1, c2, c3 = min(c + 1, last), min(c + 2, last), min(c + 3, last)
             a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = spread(0.0)
             for f in range(len(tile)):
-                x, y = load(tile, f * lines + line), load(tile, f * lines + line + 1)
+                x, y = load(tile, f * lines + line), load(tile, f * lines + line + _DEPTH - 1)
                 m0, m1 = spread(coefficients[c, f]), spread(coefficients[c1, f])
                 m2, m3 = spread(coefficients[c2, f]), spread(coefficients[c3, f])
                 a0, a1, a2, a3 = a0 + m0 * x, a1 + m1 * x, a2 + m2 * x, a3 + m3 * x
                 b0, b1, b2, b3 = b0 + m0 * y, b1 + m1 * y, b2 + m2 * y, b3 + m3 * y
             for m, left, right in (c, a0, b0), (c1, a1, b1), (c2, a2, b2), (c3, a3, b3):
                 store(scores, m * lines + line, left)
-                store(scores, m * lines + line + 1, right)
+                store(scores, m * lines + line + _DEPTH - 1, right)
 
 
 @kernel
 def _add_tile(shares: Array, tile: Array, sums: Array) -> None:
-    """sums += shares @ tile.T, for two components and four features at a time."""
+    """sums += shares @ tile.T, for two components and two or four features at a time."""
     k, count = sums.shape
-    if not HAS_AVX512:
-        part = np.dot(shares, tile.T)
-        for c in range(k):
-            for f in range(count):
-                sums[c, f] += part[c, f]
-        return
     last, lines = count - 1, tile.shape[1] // _LINE
-    for f in range(0, count, 4):
+    for f in range(0, count, 2 * _DEPTH):
         f1, f2, f3 = min(f + 1, last), min(f + 2, last), min(f + 3, last)
         for c in range(0, k, 2):
             other = min(c + 1, k - 1)
@@ -268,7 +262,7 @@ def _add_tile(shares: Array, tile: Array, sums: Array) -> None:
                 a0, a1, a2, a3 = a0 + m0 * x, a1 + m1 * x, a2 + m2 * x, a3 + m3 * x
                 b0, b1, b2, b3 = b0 + m0 * y, b1 + m1 * y, b2 + m2 * y, b3 + m3 * y
             for m, (left, right) in enumerate(((a0, b0), (a1, b1), (a2, b2), (a3, b3))):
-                if f + m < count:
+                if m < 2 * _DEPTH and f + m < count:
                     sums[c, f + m] += added(left)
                     sums[other, f + m] += added(right) if other > c else 0.0
 

@@ -18,7 +18,7 @@ from numba.extending import models, register_model
 HAS_AVX512 = "+avx512f" in binding.get_host_cpu_features().flatten()
 # Four lines of this many single-precision numbers, and their operands, fit the registers.
 WIDTH = 64 if HAS_AVX512 else 16
-DOUBLE_WIDTH = 16
+DOUBLE_WIDTH = 16 if HAS_AVX512 else 8  # Two registers.
 _INT = ir.IntType(32)
 
 intrinsic: Any = extending.intrinsic  # Its annotations count the typing context as an argument.
@@ -93,7 +93,10 @@ def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
 @intrinsic
 def take(typing: Any, array: Any, start: Any, count: Any) -> Any:
     """``array.flat[start:][:count]`` in double precision, cut to a line or filled with zeros."""
-    lanes, name = Lanes(types.float64), f"llvm.masked.load.v16f{array.dtype.bitwidth}.p0"
+    lanes, name = (
+        Lanes(types.float64),
+        f"llvm.masked.load.v{DOUBLE_WIDTH}f{array.dtype.bitwidth}.p0",
+    )
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = _run(context, builder, array, *args[:2])
@@ -107,7 +110,7 @@ def take(typing: Any, array: Any, start: Any, count: Any) -> Any:
 @intrinsic
 def put(typing: Any, array: Any, start: Any, count: Any, value: Any) -> Any:
     """The inverse of ``take``, which rounds to the array's type."""
-    name = f"llvm.masked.store.v16f{array.dtype.bitwidth}.p0"
+    name = f"llvm.masked.store.v{DOUBLE_WIDTH}f{array.dtype.bitwidth}.p0"
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = _run(context, builder, array, *args[:2])
