@@ -224,8 +224,8 @@ def _fill(rows: Array, origin: Array, recipe: Array, tile: Array, turned: Array)
                 tile[f, i] = turned[place, i] - shift
 
 
-# These two products match or beat BLAS, which repacks both matrices. At a depth of one, half of their
-# sums are repeats or unused, and the compiler drops those.
+# These two products match or beat BLAS, which repacks both matrices. At a depth of one, half of
+# their sums are repeats or unused, and the compiler drops those.
 @kernel
 def _score_tile(coefficients: Array, tile: Array, scores: Array) -> None:
     """scores = coefficients @ tile, for four components and one or two lines at a time."""

@@ -99,8 +99,8 @@ class Search:
         agreed = standings.votes[0] / count
         if self.settings.n_init or (agreed > AGREED and count == _MANY):
             return standings
-        if ground.starts.crosses and agreed >= AGREED:
-            # Rows that were free to leave would not agree on a component that is not needed.
+        if ground.starts.is_sticky and agreed >= AGREED:
+            # Among countless optima, starts would not agree on a component that is not needed.
             return standings
         if exact and agreed == 1:
             return self._rearrange(ground, standings, count, 0)
