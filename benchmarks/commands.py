@@ -213,35 +213,36 @@ JOBS = {
 }
 
 
-def tables(n):
-    """Two groups that overlap, as four measurements, as eight counts and as one count."""
+def tables(n, width=4):
+    """Two groups that overlap, as some measurements, as eight counts and as one count."""
     rng = np.random.default_rng(0)
     group = (rng.random(n) < 0.4).astype(int)
     rates = np.array([[9, 7, 6, 8, 2, 3, 1, 2], [2, 1, 3, 2, 8, 6, 9, 7]])
     return {
-        "real": (rng.normal(size=(n, 4)) + 1.5 * group[:, None]).round(6),
+        "real": (rng.normal(size=(n, width)) + 1.5 * group[:, None]).round(6),
         "counts": rng.poisson(rates[group]),
         "visits": rng.poisson(rates[group, :1]),
     }
 
 
 @contextmanager
-def prepared(n):
+def prepared(n, width=4):
     """A folder with the files that the jobs read."""
     # An installed package has its bytecode, as the peers do. A checkout may lack it.
     compileall.compile_dir(Path(eb.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
-        fill(Path(folder), n)
+        fill(Path(folder), n, width)
         yield folder
 
 
-def fill(folder, n):
+def fill(folder, n, width):
     import pickle
 
     from sklearn.mixture import GaussianMixture
 
-    for name, X in tables(n).items():
-        columns = {"id": np.arange(n) + 1, **dict(zip("abcdefgh", X.T, strict=False))}
+    names = [*"abcdefgh", *(f"x{j}" for j in range(8, width))]
+    for name, X in tables(n, width).items():
+        columns = {"id": np.arange(n) + 1, **dict(zip(names, X.T, strict=False))}
         csv.write_csv(pa.table(columns), folder / f"{name}.csv")
     X = tables(200)["real"]
     eb.save(eb.Mixture(2).fit(pd.DataFrame(X, columns=list("abcd"))), folder / "fitted.json")
@@ -284,9 +285,9 @@ def row(name, n, folder, repeats, write=False):
     return f"`{name}`", f"{n:,}" if job.reads_a_table else "", *times, reached, peer_reached
 
 
-def rows(names, sizes, repeats, write=False):
+def rows(names, sizes, repeats, write=False, width=4):
     for n in sizes:
-        with prepared(n) as folder:
+        with prepared(n, width) as folder:
             for name in names:
                 if JOBS[name].reads_a_table or n == sizes[0]:
                     yield row(name, n, folder, repeats, write)
@@ -296,13 +297,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commands", nargs="*", metavar="COMMAND", help=", ".join(JOBS))
     parser.add_argument("--rows", nargs="+", type=int, default=[200, 20_000, 2_000_000])
+    parser.add_argument(
+        "--columns", type=int, default=4, help="of measurements, for fit and cluster"
+    )
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--write", action="store_true")
     options = parser.parse_args()
     if unknown := set(options.commands) - set(JOBS):
         parser.error(f"unknown commands: {', '.join(sorted(unknown))}")
     names = options.commands or list(JOBS)
-    print_table(HEADER, rows(names, options.rows, options.repeats, options.write))
+    print_table(HEADER, rows(names, options.rows, options.repeats, options.write, options.columns))
 
 
 if __name__ == "__main__":

@@ -60,9 +60,10 @@ def print_facts(facts: Mapping[str, object]) -> None:
 def print_table(frame: pd.DataFrame) -> None:
     """Print every row and column of a frame, without its index."""
     columns = []
-    for name, column in frame.items():
+    # Making a series of each of thousands of columns would take longer than the fit.
+    for (name, dtype), column in zip(frame.dtypes.items(), frame.to_numpy(object).T, strict=True):
         cells = [printable(_cell(value)).replace("\n", " ") for value in [name, *column]]
-        justify = str.rjust if column.dtype.kind in "iuf" else str.ljust
+        justify = str.rjust if dtype.kind in "iuf" else str.ljust
         width = max(map(len, cells))
         columns.append([justify(cell, width) for cell in cells])
     for row in zip(*columns, strict=True):

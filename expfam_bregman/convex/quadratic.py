@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpotrf, dpotrs
-from scipy.optimize import Bounds, minimize, nnls
 from scipy.sparse.linalg import LinearOperator, cg
+lazy from scipy.optimize import Bounds, minimize, nnls
 
 from expfam_bregman._types import Array
 from expfam_bregman.convex.design import Design

@@ -1,7 +1,7 @@
 """Recognise moments that only infinite multipliers attain."""
 
 import numpy as np
-from scipy.optimize import linprog
+lazy from scipy.optimize import linprog
 
 from expfam_bregman._types import Array
 from expfam_bregman.convex.design import Design

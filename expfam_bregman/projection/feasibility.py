@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import linprog
+lazy from scipy.optimize import linprog
 
 from expfam_bregman._types import Array
 from expfam_bregman.convex.interval import Interval

@@ -5,7 +5,7 @@ import os
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
-from scipy.io import wavfile
+lazy from scipy.io import wavfile
 
 from expfam_bregman._types import Array
 from expfam_bregman.convex.cells import require_within

@@ -6,8 +6,8 @@ would not reject. In units of the standard errors that set is nearly a ball, so 
 """
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import ndtri
+lazy from scipy.optimize import minimize
 
 from expfam_bregman._types import Array
 from expfam_bregman.engine.blocks import Source
