@@ -47,7 +47,8 @@ print(model.weights_, model.means_, model.covariances_, "objective", model.score
 """
 # On the frequency table, which is PyMC's fastest way, and the only one for millions of rows.
 POISSON_MIXTURES = """
-import arviz as az, pymc as pm
+import pymc as pm
+from arviz_stats.base import array_stats
 from scipy.special import logsumexp
 from scipy.stats import poisson
 scores = []
@@ -65,7 +66,7 @@ for k in 1, 2:
     w = draws["w"].to_numpy().reshape(-1, k) if k > 1 else 1
     logp = poisson.logpmf(x[:, None, None], draws["rates"].to_numpy().reshape(-1, k))
     logp = logsumexp(logp, b=w, axis=2)
-    scores.append(n @ logsumexp(az.psislw(-logp)[0] + logp, axis=1))
+    scores.append(n @ logsumexp(array_stats.psislw(logp)[0] + logp, axis=1))
 print("objective", max(scores))
 """
 

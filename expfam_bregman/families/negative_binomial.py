@@ -144,7 +144,9 @@ class _Emission(NaturalEmission):
     def _batches(self, block: CountBlock, parameters: Parameters) -> Iterator[tuple[slice, Any]]:
         """A few components at a time, since each has a term for every entry of the table."""
         flat = {name: a.reshape(-1, len(self.survey)) for name, a in parameters.items()}
-        for batch in spans(len(flat["means"]), _TERMS // len(block.distinct.counts)):
+        # With exposure, each batch also takes a loop over the columns.
+        most = _TERMS * (32 if "exposure" in block.extras else 1)
+        for batch in spans(len(flat["means"]), most // len(block.distinct.counts)):
             yield batch, {name: a[batch] for name, a in flat.items()}
 
     def log_density(self, block: Block, parameters: Parameters) -> Array:

@@ -77,7 +77,7 @@ def principal_axes(
     R = np.empty((0, X.shape[1]))
     for rows in row_blocks(X):
         R = np.asarray(np.linalg.qr(np.vstack([R, prepare(rows)]), mode="r"))
-    lengths = np.linalg.norm(R, axis=0)
+    lengths = np.hypot.reduce(np.abs(R), axis=0)
     unit_free = np.linalg.svd(R / np.where(lengths > 0, lengths, 1.0), compute_uv=False)
     rank = np.count_nonzero(unit_free > max(1e-12, np.finfo(X.dtype).eps) * unit_free[0])
     _, values, axes = np.linalg.svd(R, full_matrices=False)
