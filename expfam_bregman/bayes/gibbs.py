@@ -142,8 +142,8 @@ def _allocated(plan: Plan, part: tuple[Rows, np.random.Generator]) -> Array:
 
 def _tiled(rows: Rows, n_features: int) -> tuple[Array, Array]:
     pieces = spans(len(rows.w), _TILE)
-    # A width that fills the vector lanes leaves no slow remainder.
-    width = -(-len(rows.w) // (16 * len(pieces))) * 16
+    # The product of a tile takes up to two lines of sixteen rows at a time.
+    width = -(-len(rows.w) // (32 * len(pieces))) * 32
     tiles, counts = np.zeros((len(pieces), n_features, width)), np.zeros((len(pieces), width))
     parts = map(rows.features, range(len(rows.parts)))
     features = np.vstack([part.scores(np.eye(len(part.recipe))) for part in parts])

@@ -6,7 +6,7 @@ Where components overlap, each half holds the other back. But the conjugate post
 states that the warm-up visited add up to an estimate of the whole posterior, which makes a good
 proposal for a jump across it. That step is exact however poor the estimate is.
 
-These kernels call those of ``updates.py``, and ``_exp`` and ``_share`` of the fused pass. After
+These kernels call those of ``updates.py``, and three of the fused pass. After
 changing what those compute, delete this file's numba cache.
 """
 
@@ -15,7 +15,7 @@ from numpy.random import Generator
 
 from expfam_bregman._types import Array
 from expfam_bregman.bayes.updates import draw_gamma, update
-from expfam_bregman.engine.fused import _exp, _share
+from expfam_bregman.engine.fused import _exp, _score_tile, _share
 from expfam_bregman.engine.jit import kernel
 
 JUMPS = 3
@@ -89,7 +89,7 @@ def _height(
     """log(posterior / proposal). The prior is a factor of both, and so is left out."""
     top, total, height = space[0], space[1], 0.0
     for t in range(len(tiles)):
-        np.dot(coefficients, tiles[t], scores)
+        _score_tile(coefficients, tiles[t], scores)
         _share(scores, counts[t], top, total)
         for i in range(len(top)):
             height += counts[t, i] * top[i]
@@ -153,7 +153,7 @@ def chain(
                         theta[c, j] = proposal[c, j]
         sums.fill(0.0)
         for t in range(len(tiles)):
-            np.dot(coefficients, tiles[t], scores)
+            _score_tile(coefficients, tiles[t], scores)
             allocate(scores, counts[t], space, rng)
             _add_products(sums, scores, tiles[t])
     return accepted

@@ -1,5 +1,7 @@
 """Divergences of many rows from many centres, as one matrix product."""
 
+from collections.abc import Sequence
+from itertools import batched
 from math import prod
 
 import numpy as np
@@ -8,7 +10,7 @@ lazy from scipy.linalg.blas import dgemm
 
 from expfam_bregman._types import Array, Matrix
 from expfam_bregman.convex.legendre import CANCELLATION, Legendre
-from expfam_bregman.threads import spans
+from expfam_bregman.threads import ordered_map, spans
 
 PIECE = 1 << 15  # Temporaries of this many entries stay in the cache.
 
@@ -114,9 +116,13 @@ def broadcast_gaps(generator: Legendre, u: Array, v: Array) -> Array:
     if len(shape) == 1 or prod(shape) <= PIECE:
         return generator.bregman(u, v).sum(axis=-1)
     out = np.empty(shape[:-1])
-    for span in _spans(shape[0], prod(shape[1:])):
-        pair = (a[span] if a.ndim == len(shape) and len(a) > 1 else a for a in (u, v))
-        out[span] = generator.row_gaps(*pair)
+
+    def fill(pieces: Sequence[slice]) -> None:
+        for span in pieces:
+            pair = (a[span] if a.ndim == len(shape) and len(a) > 1 else a for a in (u, v))
+            out[span] = generator.row_gaps(*pair)
+
+    list(ordered_map(fill, batched(_spans(shape[0], prod(shape[1:])), 16, strict=False)))
     return out
 
 

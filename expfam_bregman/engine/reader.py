@@ -36,7 +36,8 @@ def as_table(X: Any, user: str) -> Any:
         return X
     if np.ma.isMaskedArray(X):
         X = np.ma.filled(X.astype(float), np.nan)
-    if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"):
+    is_plain = type(X) in (np.ndarray, sparse.csr_array, sparse.csr_matrix)
+    if not (is_plain and X.ndim == 2 and X.size and X.dtype.kind in "biuf"):
         X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, estimator=user)
     return canonical(X) if sparse.issparse(X) else X
 

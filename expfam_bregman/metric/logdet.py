@@ -180,19 +180,19 @@ def _update_and_apply(
     for j in range(lines):
         store(out, j, spread(0.0))
     for i in range(0, len(M), 4):  # Four rows at a time share the traffic in w and out.
-        c0, c1 = spread(c * w[i]), spread(c * w[i + 1])
-        c2, c3 = spread(c * w[i + 2]), spread(c * w[i + 3])
+        if c != 0:  # A constraint that held has changed nothing.
+            c0, c1 = spread(c * w[i]), spread(c * w[i + 1])
+            c2, c3 = spread(c * w[i + 2]), spread(c * w[i + 3])
+            for j in range(lines):
+                at, along = i * lines + j, load(w, j)
+                for factor in c0, c1, c2, c3:
+                    store(M, at, load(M, at) + factor * along)
+                    at += lines
         v0, v1, v2, v3 = spread(v[i]), spread(v[i + 1]), spread(v[i + 2]), spread(v[i + 3])
         for j in range(lines):
-            at, along = i * lines + j, load(w, j)
-            m0, m1 = load(M, at) + c0 * along, load(M, at + lines) + c1 * along
-            m2, m3 = load(M, at + 2 * lines) + c2 * along, load(M, at + 3 * lines) + c3 * along
-            store(out, j, load(out, j) + (v0 * m0 + v1 * m1 + v2 * m2 + v3 * m3))
-            if c != 0:  # A constraint that held has changed nothing.
-                store(M, at, m0)
-                store(M, at + lines, m1)
-                store(M, at + 2 * lines, m2)
-                store(M, at + 3 * lines, m3)
+            at = i * lines + j
+            first = load(out, j) + v0 * load(M, at) + v1 * load(M, at + lines)
+            store(out, j, first + v2 * load(M, at + 2 * lines) + v3 * load(M, at + 3 * lines))
     for j in range(len(v)):
         total += v[j] * out[j]
     return total
