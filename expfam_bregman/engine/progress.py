@@ -43,6 +43,10 @@ class Progress:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._status is not None:
             self._status.stop()
+        # Numba turns a Ctrl-C that falls while it hands back an array into a SystemError.
+        while isinstance(error, SystemError):
+            if isinstance(error := error.__cause__, KeyboardInterrupt):
+                raise KeyboardInterrupt from None

@@ -45,3 +45,13 @@ def test_by_default_only_a_long_fit_on_a_terminal_shows(report):
 
 def test_a_program_without_standard_error(report):
     assert report(None, None, [5.0]) == ""
+
+
+@pytest.mark.parametrize(
+    ("cause", "raised"), [(KeyboardInterrupt(), KeyboardInterrupt), (ValueError(), SystemError)]
+)
+def test_an_interrupt_that_numba_wrapped_is_unwrapped(cause, raised):
+    inner = SystemError()
+    inner.__cause__ = cause
+    with pytest.raises(raised), Progress():
+        raise SystemError from inner
