@@ -130,7 +130,7 @@ def rows(n: int, words: list[str]) -> Iterator[list[str]]:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     sizes = [int(word) for word in sys.argv[1:] if word.isdigit()] or [200, 20_000, 2_000_000]
-    eb.Mixture(K).fit(_table(200, stats.norm))  # Loads the compiled code.
     words = [word for word in sys.argv[1:] if not word.isdigit()]
+    eb.Mixture(K).fit(_table(200, stats.norm))  # Loads the compiled code.
     header = ["rows", "case", "ours, ms", "theirs, ms", "speed-up", "we reach", "they reach"]
     print_table(header, (row for n in sizes for row in rows(n, words)))

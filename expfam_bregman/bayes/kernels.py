@@ -6,8 +6,8 @@ Where components overlap, each half holds the other back. But the conjugate post
 states that the warm-up visited add up to an estimate of the whole posterior, which makes a good
 proposal for a jump across it. That step is exact however poor the estimate is.
 
-These kernels call those of ``updates.py``, and three of the fused pass. After
-changing what those compute, delete this file's numba cache.
+These kernels call those of ``updates.py``, and ``_exp``, ``_score_tile`` and ``_share`` of the
+fused pass. After changing what those compute, delete this file's numba cache.
 """
 
 import numpy as np

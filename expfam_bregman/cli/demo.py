@@ -5,7 +5,6 @@ from expfam_bregman.cli import mixtures, output
 from expfam_bregman.cli.compare import print_comparison
 from expfam_bregman.cli.divergence import derivation, print_derivation
 from expfam_bregman.cli.options import Seed
-lazy from expfam_bregman import bayes
 lazy from expfam_bregman.datasets import london_deaths
 
 _AGREEMENT = 1e-9
@@ -30,18 +29,18 @@ def demo(seed: Seed = 0) -> None:
     output.say(f"\nBIC is {gain:.1f} lower than for a single Poisson.")
 
     output.heading("\nThe same mixture, built from PyMC's own distributions")
-    gap = bayes.check_likelihood(model, **arguments)
+    gap = eb.bayes.check_likelihood(model, **arguments)
     output.say(f"The largest gap between PyMC's log-density and ours is {gap:.1e}.")
     if not gap < _AGREEMENT:
         raise ValueError(f"PyMC and this package should agree to {_AGREEMENT:g}, and do not.")
 
     output.heading("\nThe Bayesian baseline")
-    posterior = bayes.sample(model, **arguments, random_state=seed, verbose=False)
+    posterior = eb.bayes.sample(model, **arguments, random_state=seed, verbose=False)
     output.say(f"{posterior.attrs['priors']}\n\nEM and the posterior, with 95% intervals:")
-    output.print_table(bayes.side_by_side(model, posterior).round(2).drop(columns="note"))
+    output.print_table(eb.bayes.side_by_side(model, posterior).round(2).drop(columns="note"))
     output.say()
     models = {"one Poisson": single, "two Poissons": model}
     known = {"two Poissons": posterior}
     print_comparison(
-        bayes.compare(models, **arguments, posteriors=known, random_state=seed, verbose=False)
+        eb.bayes.compare(models, **arguments, posteriors=known, random_state=seed, verbose=False)
     )

@@ -39,11 +39,8 @@ class Geometry:
     def whitened(self) -> Geometry:
         """With correlations removed, which shows groups that lie across the long axis."""
         views = [_whitened(view, self.w) for view in self.views]
-        return (
-            self
-            if all(map(operator.is_, views, self.views, strict=True))
-            else Geometry(views, self.w)
-        )
+        unchanged = all(map(operator.is_, views, self.views, strict=True))
+        return self if unchanged else Geometry(views, self.w)
 
     def principal(self, rank: int, rng: np.random.Generator) -> Geometry:
         """In the few directions along which the rows vary most, for the noise that they have."""
